@@ -1,0 +1,43 @@
+"""Train 3D networks on cryo-electron tomograms, in napari or headless."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tomoloop.api import evaluate, extract, predict, segment, train
+    from tomoloop.errors import TomoloopError
+    from tomoloop.io.volume import Volume
+    from tomoloop.io.volumes import read_volume, write_volume
+    from tomoloop.simulate import simulate_tomogram
+
+__all__ = [
+    "TomoloopError",
+    "Volume",
+    "evaluate",
+    "extract",
+    "predict",
+    "read_volume",
+    "segment",
+    "simulate_tomogram",
+    "train",
+    "write_volume",
+]
+
+_MODULES = {
+    "TomoloopError": "errors",
+    "Volume": "io.volume",
+    "read_volume": "io.volumes",
+    "write_volume": "io.volumes",
+    "simulate_tomogram": "simulate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import tomoloop` does not load torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tomoloop' has no attribute {name!r}")
+    return getattr(import_module(f"tomoloop.{_MODULES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

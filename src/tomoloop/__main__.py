@@ -1,0 +1,5 @@
+import sys
+
+from tomoloop.cli import main
+
+sys.exit(main())

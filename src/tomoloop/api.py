@@ -1,0 +1,94 @@
+"""The jobs as plain functions. Keywords are the fields of the settings that each one names.
+
+Each takes `on_event`, a function that is called with every event in `tomoloop.events`.
+Without it, notices go to the `tomoloop` logger.
+"""
+
+import logging
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Event, Finished, Listener, Notice, run
+from tomoloop.io.documents import read_settings
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import find_volumes, open_source
+from tomoloop.settings import (
+    EvaluateSettings,
+    ExtractSettings,
+    PredictSettings,
+    SegmentSettings,
+    TrainSettings,
+)
+from tomoloop.tasks.segment import evaluate as evaluation
+from tomoloop.tasks.segment import extract as extraction
+from tomoloop.tasks.segment import predict as prediction
+from tomoloop.tasks.segment import train as training
+from tomoloop.tasks.segment.report import Evaluation
+
+
+def _log(event: Event) -> None:
+    if isinstance(event, Notice):
+        level = logging.WARNING if event.warning else logging.INFO
+        logging.getLogger("tomoloop").log(level, "%s", event.text)
+
+
+def extract(
+    data: Any, labels: Any, output: Any, *, on_event: Listener = _log, **options: Any
+) -> Path:
+    """Cut tomograms and labels (paths, arrays or `Volume`s) into a set. See `ExtractSettings`."""
+    settings = ExtractSettings.parse({"data": data, "labels": labels, "output": output, **options})
+    return run(extraction.extract(settings), on_event)
+
+
+def train(
+    data: Any = None,
+    *,
+    config: str | Path | None = None,
+    stop: threading.Event | None = None,
+    on_event: Listener = _log,
+    **options: Any,
+) -> Finished:
+    """Train on sets until the budget is spent or `stop` is set. See `TrainSettings`."""
+    given = options if data is None else {"data": data, **options}
+    settings = TrainSettings.parse(given, read_settings(Path(config)) if config else {})
+    return run(training.train(settings, stop), on_event)
+
+
+def segment(
+    data: Any, model: Any, output: Any, *, on_event: Listener = _log, **options: Any
+) -> list[Path]:
+    """Write a file for each tomogram and feature. See `SegmentSettings`.
+
+    If some tomograms fail, the rest are still done before the error is raised.
+    """
+    settings = SegmentSettings.parse({"data": data, "model": model, "output": output, **options})
+    result = run(prediction.segment(settings), on_event)
+    if result.failed:
+        raise TomoloopError("\n".join(failure.message for failure in result.failed))
+    return result.paths
+
+
+def predict(
+    data: Any, model: Any, *, on_event: Listener = _log, **options: Any
+) -> dict[str, NDArray[np.float32]]:
+    """Each feature's probability in one tomogram, in memory. See `PredictSettings`."""
+    settings = PredictSettings.parse({"model": model, **options})
+    sources = find_volumes([data])
+    if len(sources) > 1:
+        raise TomoloopError(f"{data} holds {len(sources)} tomograms. For several, use `segment`.")
+    return run(prediction.predict(open_source(sources[0]), settings), on_event)
+
+
+def evaluate(
+    prediction: Any, labels: Any, *, on_event: Listener = _log, **options: Any
+) -> Evaluation:
+    """Score segmentations, or the result of `predict`, against labels. See `EvaluateSettings`."""
+    if isinstance(prediction, dict):
+        prediction = [Volume(array, name=f"volume__{f}") for f, array in prediction.items()]
+    settings = EvaluateSettings.parse({"prediction": prediction, "labels": labels, **options})
+    return run(evaluation.evaluate(settings), on_event)

@@ -1,0 +1,42 @@
+"""The headless commands. Each returns its exit status."""
+
+from tomoloop.cli.flags import command
+from tomoloop.settings import EvaluateSettings, ExtractSettings, SegmentSettings, TrainSettings
+
+
+@command(ExtractSettings)
+def extract(settings: ExtractSettings) -> int:
+    """Cut tomograms and their labels into a training set."""
+    from tomoloop.cli.terminal import show
+    from tomoloop.tasks.segment.extract import extract
+
+    show(extract(settings))
+    return 0
+
+
+@command(TrainSettings)
+def train(settings: TrainSettings) -> int:
+    """Train a segmentation network on training sets."""
+    from tomoloop.cli.terminal import show_training
+    from tomoloop.tasks.segment.train import train
+
+    return show_training(lambda stop: train(settings, stop))
+
+
+@command(SegmentSettings, positional="features")
+def segment(settings: SegmentSettings) -> int:
+    """Segment tomograms with a trained model."""
+    from tomoloop.cli.terminal import show_batch
+    from tomoloop.tasks.segment.predict import segment
+
+    return show_batch(segment(settings))
+
+
+@command(EvaluateSettings)
+def evaluate(settings: EvaluateSettings) -> int:
+    """Score segmentations against reference labels."""
+    from tomoloop.cli.terminal import print_scores, show
+    from tomoloop.tasks.segment.evaluate import evaluate
+
+    print_scores(show(evaluate(settings)), settings.output)
+    return 0

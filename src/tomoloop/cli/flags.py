@@ -1,0 +1,95 @@
+"""A command's flags, derived from its settings model."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from cyclopts import Parameter
+from pydantic.fields import FieldInfo
+
+from tomoloop.settings import Settings
+from tomoloop.settings.base import flag
+
+METAVARS = {Path: "PATH", int: "N", float: "X", tuple: "ZxYxX", list: "...", dict: "..."}
+
+
+def command(
+    model: type[Settings], positional: str | None = None
+) -> Callable[[Callable[[Any], int]], Callable[..., int]]:
+    """Give a function of `model` a flag for each field, and `--config`.
+
+    Flags arrive as text, so the model alone parses and checks them.
+    """
+
+    def decorate(function: Callable[[Any], int]) -> Callable[..., int]:
+        @wraps(function)
+        def call(*words: str, config: Path | None = None, **flags: Any) -> int:
+            from tomoloop.io.documents import read_settings
+
+            if positional and words:
+                flags[positional] = list(words)
+            return function(model.parse(flags, read_settings(config) if config else {}))
+
+        fields = dict(sorted(model.model_fields.items(), key=lambda item: _rank(*item)))
+        config_help = Parameter(
+            help="A TOML file of these settings. Flags override it.", metavar="PATH"
+        )
+        parameters = [
+            *([_words(positional, fields.pop(positional))] if positional else []),
+            *(_flag(name, field) for name, field in fields.items()),
+            _keyword("config", Annotated[Path | None, config_help], None),
+        ]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        del call.__wrapped__
+        return call
+
+    return decorate
+
+
+def _rank(name: str, field: FieldInfo) -> int:
+    """Inputs, then what is required, then the rest."""
+    inputs = ("data", "prediction", "labels")
+    return inputs.index(name) if name in inputs else 3 if field.is_required() else 4
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    kind = _plain_type(field.annotation)
+    text = " ".join((field.description or "").split())
+    if kind is bool:
+        switch = Parameter(
+            help=text, negative=flag(f"no_{name}") if field.default else (), show_default=False
+        )
+        return _keyword(name, Annotated[bool, switch], field.default)
+    if kind is Literal:
+        text += f" One of {', '.join(get_args(field.annotation))}."
+    if field.is_required():
+        text += " **Required.**"
+    elif field.default_factory is None and field.default is not None:
+        text += f" Default: {field.default}."
+    several = kind in (list, dict)
+    option = Parameter(
+        help=text, consume_multiple=several, metavar=METAVARS.get(kind, "TEXT"), json_list=False
+    )
+    return _keyword(name, Annotated[list[str] | None if several else str | None, option], None)
+
+
+def _words(name: str, field: FieldInfo) -> inspect.Parameter:
+    annotation = Annotated[str, Parameter(help=field.description)]
+    return inspect.Parameter(name, inspect.Parameter.VAR_POSITIONAL, annotation=annotation)
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _plain_type(annotation: Any) -> Any:
+    """list for `list[Path]`, and int for `Annotated[int, ...] | None`."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated or type(None) in arguments:
+        return _plain_type(arguments[0])
+    return origin or annotation

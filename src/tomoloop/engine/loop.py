@@ -1,0 +1,182 @@
+"""The one training loop: a generator of events that never looks inside a batch."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tomoloop.engine.devices import Device, is_out_of_memory
+from tomoloop.engine.optimiser import Optimiser, schedule
+from tomoloop.engine.runs import RunFolder, RunState
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Checkpoint, Epoch, Finished, Job, Notice, Step
+from tomoloop.settings import LoopSettings
+from tomoloop.settings.training import DEFAULT_MINUTES
+
+Batch = TypeVar("Batch")
+
+
+class Task(Protocol[Batch]):
+    """A job's data, loss and metrics. Its network and batches are on the training device."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    def training_batch(self, rng: np.random.Generator) -> Batch:
+        """Take all randomness from `rng`, and a resumed run will see the same batches."""
+
+    def validation_batches(self) -> Iterable[Batch]: ...
+
+    def tally(self, batch: Batch) -> Tensor:
+        """Run the network, and return sums that can be added up over batches."""
+
+    def loss(self, tally: Tensor) -> Tensor: ...
+
+    def metrics(self, tally: Tensor) -> dict[str, float]: ...
+
+    def shrink(self) -> str | None:
+        """Need less memory from now on and say how, or return None if that is impossible."""
+
+    def save(self, weights: Path) -> None: ...
+
+
+class Trainer(Generic[Batch]):
+    """Between two events its consumer may use the network, or change the task's data."""
+
+    def __init__(self, task: Task[Batch], settings: LoopSettings, device: Device) -> None:
+        self.task, self.settings, self.device = task, settings, device
+        self.folder = RunFolder(settings)
+        self.optimiser = Optimiser(task.network, device)
+        self.state = RunState()
+        self._epoch_tally: Tensor | None = None
+        self._started = 0.0
+
+    def run(self, stop: threading.Event | None = None) -> Job[Finished]:
+        """Train until the budget is spent or `stop` is set. Either way the run is saved."""
+        stop = stop or threading.Event()
+        yield Notice(f"Training on {self.device.describe(self.device.training_dtype)}.")
+        with self.folder.claim(self.settings):
+            if self.settings.resume:
+                self._restore()
+                yield Notice(f"Resuming after step {self.state.step}.")
+            self._started = time.monotonic() - self.state.elapsed
+            self.state.completed = self._fraction() >= 1
+            if self.state.completed:
+                yield Notice("This run has spent its budget. Raise it to train further.")
+            while not (self.state.completed or stop.is_set()):
+                yield from self._step()
+            if not self.state.completed:
+                if self.state.best_loss is None:
+                    self.task.save(self.folder.weights)
+                self._checkpoint()
+        history = tuple(self.state.history)
+        finished = Finished(self.folder.path, self.folder.weights, history, self.state.completed)
+        yield finished
+        return finished
+
+    def discount(self, seconds: float) -> None:
+        """Leave a pause out of the budget."""
+        self._started += seconds
+
+    def _fraction(self) -> float:
+        if self.settings.epochs:
+            return self.state.step / (self.settings.epochs * self.settings.steps_per_epoch)
+        return self.state.elapsed / (60 * (self.settings.minutes or DEFAULT_MINUTES))
+
+    def _step(self) -> Job[None]:
+        state = self.state
+        rate = self.settings.learning_rate * schedule(state.step, self._fraction())
+        try:
+            loss = self._update(rate)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if not (change := self.task.shrink()):
+                raise TomoloopError("Out of memory. Choose a smaller --size or --arch.") from error
+            yield Notice(f"Out of memory: {change}.", warning=True)
+            return
+        state.step += 1
+        state.elapsed = time.monotonic() - self._started
+        fraction = min(1.0, self._fraction())
+        yield Step(state.step, loss, fraction, state.elapsed, state.elapsed * (1 / fraction - 1))
+        state.completed = fraction == 1
+        if state.completed or state.step % self.settings.steps_per_epoch == 0:
+            yield from self._end_epoch(rate)
+
+    def _update(self, rate: float) -> float:
+        if not self.task.network.training:
+            self.task.network.train()
+        batch = self.task.training_batch(
+            np.random.default_rng([self.settings.seed, self.state.step])
+        )
+        with self.device.autocast(self.device.training_dtype):
+            tally = self.task.tally(batch)
+        loss = self.task.loss(tally)
+        value = self._finite(loss.item())
+        self.optimiser.step(loss, rate)
+        self._epoch_tally = tally.detach() + (0 if self._epoch_tally is None else self._epoch_tally)
+        return value
+
+    def _finite(self, loss: float) -> float:
+        if math.isfinite(loss):
+            return loss
+        kept = (
+            f" The last good weights are in {self.folder.weights}." * self.folder.weights.exists()
+        )
+        raise TomoloopError(
+            f"The loss became {loss} at step {self.state.step}. "
+            f"Start again with a lower --learning-rate.{kept}"
+        )
+
+    def _end_epoch(self, rate: float) -> Job[None]:
+        state = self.state
+        self.task.network.eval()
+        with torch.no_grad(), self.device.autocast(self.device.training_dtype):
+            tallies = [self.task.tally(batch) for batch in self.task.validation_batches()]
+        validation = self._scores(torch.stack(tallies).sum(0)) if tallies else {}
+        assert self._epoch_tally is not None
+        training, self._epoch_tally = self._scores(self._epoch_tally), None
+        state.history.append(
+            Epoch(len(state.history) + 1, state.elapsed, rate, training, validation)
+        )
+
+        loss = validation.get("loss")
+        improved = loss is None or state.best_loss is None or loss <= state.best_loss
+        if improved:
+            state.best_loss = loss
+            self.task.save(self.folder.weights)
+        self._checkpoint()
+        yield state.history[-1]
+        if improved:
+            yield Checkpoint(self.folder.weights)
+
+    def _scores(self, tally: Tensor) -> dict[str, float]:
+        return {"loss": self._finite(self.task.loss(tally).item()), **self.task.metrics(tally)}
+
+    def _checkpoint(self) -> None:
+        tensors = {
+            **{f"network/{name}": value for name, value in self.task.network.state_dict().items()},
+            **{f"optimiser/{name}": value for name, value in self.optimiser.tensors().items()},
+            "random": torch.get_rng_state(),
+        }
+        if self._epoch_tally is not None:
+            tensors["tally"] = self._epoch_tally
+        self.folder.save(self.state, tensors)
+
+    def _restore(self) -> None:
+        self.state, tensors = self.folder.load()
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        self.task.network.load_state_dict(under("network/"))
+        self.optimiser.restore(under("optimiser/"))
+        torch.set_rng_state(tensors["random"])
+        if "tally" in tensors:
+            self._epoch_tally = tensors["tally"].to(self.device.handle)

@@ -1,0 +1,118 @@
+"""The run folder: best weights, log, settings and what resuming needs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import ConfigDict, Field
+from torch import Tensor, from_numpy
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Epoch
+from tomoloop.io.documents import Document, read_settings, write_settings, write_table
+from tomoloop.io.models import Arrays, read_arrays, write_arrays
+from tomoloop.settings import LoopSettings
+from tomoloop.settings.base import flag
+
+Loop = TypeVar("Loop", bound=LoopSettings)
+
+OF_ONE_START = {"resume", "output", "gpu"}
+
+
+class RunState(Document):
+    """How far a run has come. The tensors that go with it are stored beside it."""
+
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+    kind: ClassVar[str] = "resume state"
+    step: int = 0
+    elapsed: float = 0.0
+    best_loss: float | None = None
+    completed: bool = False
+    history: list[Epoch] = Field(default_factory=list)
+
+
+class RunFolder:
+    def __init__(self, settings: LoopSettings) -> None:
+        self.path = settings.folder
+        self.weights = self.path / f"{settings.title}.safetensors"
+        self.log = self.path / "training_log.csv"
+        self.settings = self.path / "settings.toml"
+        self.state = self.path / "resume.state"
+
+    def check(self, settings: Loop) -> Loop:
+        """Refuse to replace a run. To resume one, return its settings with any new budget."""
+        if not settings.resume:
+            if any(path.exists() for path in (self.weights, self.log, self.state)):
+                raise TomoloopError(
+                    f"{self.path} already holds a run. Go on with it with --resume, "
+                    "or choose another --title or --output."
+                )
+            return settings
+        if not self.state.is_file():
+            raise TomoloopError(
+                f"{self.path} holds no run to resume. Check --title and --output, "
+                "or leave out --resume to start one."
+            )
+        saved, given = read_settings(self.settings), _absolute(settings.given())
+        started = type(settings).parse(saved)
+        # Sets move, from a cluster's scratch disk for instance, and may be named anew.
+        for name in given.keys() - settings.alternatives - OF_ONE_START - {"data", "weights"}:
+            if given[name] != getattr(started, name):
+                raise TomoloopError(
+                    f"{self.path} was started with {flag(name)} {getattr(started, name)}, and "
+                    "resuming cannot change that. Leave it out, or start a new run with --weights."
+                )
+        return type(settings).parse({k: v for k, v in given.items() if v is not None}, saved)
+
+    @contextmanager
+    def claim(self, settings: LoopSettings) -> Iterator[None]:
+        """Keep other processes out. The system frees the lock if this one is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise TomoloopError(
+                f"Another process is training in {self.path}. Stop it, or choose another --title."
+            ) from None
+        with lock:
+            resolved = settings.model_copy(update=_absolute(settings.given()))
+            write_settings(self.settings, resolved, exclude=OF_ONE_START)
+            yield
+
+    def save(self, state: RunState, tensors: Mapping[str, Tensor]) -> None:
+        write_arrays(self.state, to_arrays(tensors), state)
+        if state.history:
+            write_table(self.log, map(_row, state.history))
+
+    def load(self) -> tuple[RunState, dict[str, Tensor]]:
+        arrays, document = read_arrays(self.state)
+        return RunState.parse(document, self.state), to_tensors(arrays)
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: from_numpy(array) for name, array in arrays.items()}
+
+
+def _absolute(value: Any) -> Any:
+    """So that a run can resume from another working folder."""
+    if isinstance(value, dict):
+        return {name: _absolute(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_absolute(item) for item in value]
+    return value.absolute() if isinstance(value, Path) else value
+
+
+def _row(epoch: Epoch) -> dict[str, object]:
+    return {
+        "epoch": epoch.number,
+        "seconds": epoch.elapsed,
+        "learning_rate": epoch.learning_rate,
+        **epoch.training,
+        **{f"val_{name}": value for name, value in epoch.validation.items()},
+    }

@@ -1,0 +1,60 @@
+"""Outputs that appear whole or not at all."""
+
+import errno
+import glob
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tomoloop.errors import TomoloopError
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A hidden path to build a file or folder at. It replaces `target` if the block succeeds."""
+    target = target.resolve()
+    partial = _sibling(target, "partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        if partial.is_dir():
+            _replace_folder(partial, target)
+        else:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise TomoloopError(f"No room to write {target}. Free some space and retry.") from error
+    finally:
+        _remove(partial)
+    for left_by_a_kill in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):
+        _remove(left_by_a_kill)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def _sibling(target: Path, ending: str) -> Path:
+    return target.with_name(f".{target.name}.{secrets.token_hex(4)}.{ending}")
+
+
+def _replace_folder(partial: Path, target: Path) -> None:
+    old = _sibling(target, "old")
+    if target.exists():
+        target.rename(old)
+    partial.rename(target)
+    _remove(old)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.unlink()

@@ -1,0 +1,113 @@
+"""Model cards and weights files. Nothing is pickled, so opening a model runs no code."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import Field
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import Vector
+from tomoloop.io.atomic import staged
+from tomoloop.io.documents import Document
+from tomoloop.settings.networks import UNetSpec
+from tomoloop.settings.types import Angstrom, Feature, Size
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class Scaled(Document):
+    """A document that records a voxel size under easymode's keys."""
+
+    apix: Angstrom | None = None
+    apix_z: Angstrom | None = None
+
+    @property
+    def voxel_size(self) -> Vector | None:
+        return None if self.apix is None else (self.apix_z or self.apix, self.apix, self.apix)
+
+    @staticmethod
+    def keys_for(voxel_size: Vector | None) -> dict[str, Any]:
+        return {"apix": voxel_size[2], "apix_z": voxel_size[0]} if voxel_size else {}
+
+
+class ModelCard(Scaled):
+    """All that prediction must know beside the weights."""
+
+    kind: ClassVar[str] = "model card"
+    task: Literal["segment"] = "segment"
+    title: str
+    features: list[Feature] = Field(min_length=1)
+    normalization: Literal["global_mad"] = "global_mad"
+    arch: str
+    network: UNetSpec
+    crop: Size
+    """What it trained on. Smaller volumes are mirrored up to this size."""
+
+
+def find_weights(model: Path) -> Path:
+    """The weights file that a run folder, a card or the file itself stands for."""
+    if model.is_dir():
+        found = sorted(model.glob("[!.]*.safetensors"))
+        if len(found) != 1:
+            raise TomoloopError(
+                f"{model} holds {len(found)} .safetensors files. Give a run folder with one, "
+                "or the weights file itself."
+            )
+        return found[0]
+    weights = model.with_suffix(".safetensors") if model.suffix == ".json" else model
+    if not weights.is_file():
+        raise TomoloopError(f"There is no model at {weights}. Give a run folder or weights file.")
+    return weights
+
+
+def read_model(model: Path) -> tuple[ModelCard, Arrays]:
+    """The card beside the weights counts; without one, the copy inside them does."""
+    weights = find_weights(model)
+    arrays, document = read_arrays(weights)
+    beside = weights.with_suffix(".json")
+    return ModelCard.read(beside) if beside.is_file() else ModelCard.parse(
+        document, weights
+    ), arrays
+
+
+def write_model(weights: Path, card: ModelCard, arrays: Arrays) -> None:
+    card.write(weights.with_suffix(".json"))
+    write_arrays(weights, arrays, card)
+
+
+def read_arrays(path: Path) -> tuple[Arrays, str]:
+    """A safetensors file of ours: its arrays, and the JSON document that goes with them."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise TomoloopError(
+            f"{path} is not a safetensors file, or is damaged ({error}). Copy it again. "
+            "Pickled models (.pt, .pth, .pkl) are never opened."
+        ) from None
+    if "tomoloop" not in metadata:
+        raise TomoloopError(f"{path} was not written by tomoloop. Give a tomoloop model.")
+    if metadata.get("sha256") != digest(arrays):
+        raise TomoloopError(f"{path} is damaged: its checksum is wrong. Copy it again.")
+    return arrays, metadata["tomoloop"]
+
+
+def write_arrays(path: Path, arrays: Arrays, document: Document) -> None:
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {"tomoloop": document.model_dump_json(), "sha256": digest(packed)}
+    with staged(path) as partial:
+        partial.write_bytes(safetensors.numpy.save(packed, metadata))
+
+
+def digest(arrays: Arrays) -> str:
+    checksum = hashlib.sha256()
+    for name in sorted(arrays):
+        checksum.update(name.encode() + arrays[name].tobytes())
+    return checksum.hexdigest()

@@ -1,0 +1,171 @@
+"""MRC files: tolerant reading and strict writing."""
+
+import bz2
+import gzip
+import math
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import mrcfile
+import numpy as np
+from mrcfile.dtypes import HEADER_DTYPE
+from mrcfile.utils import dtype_from_mode, mode_from_dtype
+from numpy.typing import DTypeLike, NDArray
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import Region, as_shape, as_vector
+from tomoloop.io.volume import Converted, Volume, cut_short, known_voxel_size
+
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+MODES = (0, 1, 2, 6, 12)
+IMOD_STAMP, IMOD_STAMP_OFFSET = 1146047817, 152
+STAMP_PREFIX = "tomoloop result "
+
+
+def read_mrc(path: Path, name: str) -> Volume:
+    """Map a file. Neither its MAP id, machine stamp nor statistics need be right."""
+    with _uncompressed(path) as file:
+        length = file.seek(0, 2)
+        file.seek(0)
+        header = _parse_header(file.read(HEADER_DTYPE.itemsize), path)
+        stored_shape = as_shape(header[n] for n in ("nz", "ny", "nx"))
+        dtype = dtype_from_mode(header["mode"]).newbyteorder(header.dtype["mode"].byteorder)
+        offset = HEADER_DTYPE.itemsize + int(header["nsymbt"])
+        expected = offset + math.prod(stored_shape) * dtype.itemsize
+        if length < expected:
+            raise cut_short(path, expected, length)
+        stored = np.asarray(np.memmap(file, dtype, "r", offset, stored_shape))
+
+    axes = [int(header[axis]) for axis in ("maps", "mapr", "mapc")]
+    order = [axes.index(axis) for axis in (3, 2, 1)] if sorted(axes) == [1, 2, 3] else [0, 1, 2]
+    stored = stored.transpose(order)
+    # The cell and its grid are given along x, y and z however the axes are stored.
+    sizes = [float(header["cella"][a]) / (int(header["m" + a]) or math.inf) for a in "zyx"]
+    labels = [bytes(label).decode("ascii", "replace").strip() for label in header["label"]]
+    stamps = [text.removeprefix(STAMP_PREFIX) for text in labels if text.startswith(STAMP_PREFIX)]
+    return Volume(
+        _true_values(stored, header),
+        known_voxel_size(sizes, stored.shape[0]),
+        name,
+        origin=as_vector(np.nan_to_num([header["origin"][a] for a in "zyx"], posinf=0, neginf=0)),
+        first_index=as_shape(header[f"n{'zyx'[axis]}start"] for axis in order),
+        path=path,
+        stamp=stamps[0] if stamps else None,
+    )
+
+
+@contextmanager
+def _uncompressed(path: Path) -> Iterator[IO[bytes]]:
+    decompress = DECOMPRESSORS.get(path.suffix.lower())
+    if decompress is None:
+        with path.open("rb") as file:
+            yield file
+        return
+    with decompress(path) as packed, tempfile.TemporaryFile() as file:
+        try:
+            shutil.copyfileobj(packed, file)
+        except (OSError, EOFError, zlib.error) as error:
+            raise TomoloopError(f"{path} cannot be unpacked ({error}). Copy it again.") from None
+        yield file
+
+
+def _parse_header(raw: bytes, path: Path) -> Any:
+    """Machine stamps are often wrong, so take the byte order that gives the smaller volume."""
+    if len(raw) < HEADER_DTYPE.itemsize:
+        raise cut_short(path, HEADER_DTYPE.itemsize, len(raw))
+    readings = [np.frombuffer(raw, HEADER_DTYPE.newbyteorder(order))[0] for order in "<>"]
+    header = min(readings, key=lambda h: sum(abs(int(h[n])) for n in ("nx", "ny", "nz")))
+    if not all(0 < header[n] < 2**24 for n in ("nx", "ny", "nz")) or header["nsymbt"] < 0:
+        raise TomoloopError(f"{path} has no valid MRC header. Check the file, or copy it again.")
+    if header["mode"] not in MODES:
+        raise TomoloopError(
+            f"{path} has MRC mode {header['mode']}, which is not a volume of real numbers. "
+            "Convert it, for example with IMOD's `newstack -mode 2`."
+        )
+    return header
+
+
+def _true_values(stored: NDArray[Any], header: Any) -> NDArray[Any] | Converted:
+    if not stored.dtype.isnative:
+        return Converted(stored, stored.dtype.newbyteorder("="))
+    if stored.dtype != np.int8:
+        return stored
+    unsigned = stored.view(np.uint8)
+    stamp, flags = np.frombuffer(header.tobytes(), header.dtype["mode"], 2, IMOD_STAMP_OFFSET)
+    if stamp == IMOD_STAMP:
+        # IMOD shows a signed byte as its value plus 128.
+        shown = Converted(unsigned, np.uint8, lambda values: values ^ 0x80)
+        return shown if flags & 1 else unsigned
+    if header["dmin"] < 0:
+        return stored
+    if header["dmax"] > 127:
+        return unsigned
+    # The statistics may be stale. A signed image that is read as unsigned wraps around at zero.
+    middle = len(stored) // 2
+    wraps = unsigned[middle].std() > 1.5 * stored[middle].std()
+    return stored if wraps and len(np.unique(stored[middle])) > 8 else unsigned
+
+
+@contextmanager
+def new_mrc(path: Path, like: Volume, dtype: DTypeLike) -> Iterator[NDArray[Any]]:
+    """A mapped array of zeros to fill, with the shape, voxel size, origin and stamp of `like`."""
+    dtype = np.dtype(dtype)
+    with mrcfile.new_mmap(path, like.shape, mode_from_dtype(dtype)) as mrc:
+        _claim_space(path, mrc.data.nbytes)
+        yield mrc.data
+        header = mrc.header
+        mrc.voxel_size = (like.voxel_size or (0, 0, 0))[::-1]
+        header.origin = like.origin[::-1]
+        header.nzstart, header.nystart, header.nxstart = like.first_index
+        header.dmin, header.dmax, header.dmean, header.rms = _statistics(mrc.data)
+        if like.stamp:
+            mrc.add_label(STAMP_PREFIX + like.stamp)
+
+
+def _claim_space(path: Path, length: int) -> None:
+    """On a full disk a write raises an error, whereas a store into a map kills the process."""
+    zeros = memoryview(bytes(min(length, 2**22)))
+    with path.open("rb+") as file:
+        file.seek(HEADER_DTYPE.itemsize)
+        for done in range(0, length, len(zeros)):
+            file.write(zeros[: length - done])
+
+
+def _statistics(data: NDArray[Any]) -> tuple[float, float, float, float]:
+    """Minimum, maximum, mean and deviation, slab by slab; MRC's "unknown" if any is not finite."""
+    low, high, total, squares = math.inf, -math.inf, 0.0, 0.0
+    reference = float(data.flat[0])
+    for slab in Region.of(data.shape).slabs(2**17):
+        values = np.asarray(data[slab.index]).ravel()
+        ends = float(values.min()), float(values.max())
+        if not np.isfinite(ends).all():
+            return 0, -1, -2, -1
+        low, high = min(low, ends[0]), max(high, ends[1])
+        centred = values.astype(np.float64) - reference
+        total += centred.sum()
+        squares += np.einsum("i,i", centred, centred)
+    mean = total / data.size
+    return low, high, reference + mean, math.sqrt(max(squares / data.size - mean**2, 0))
+
+
+def mrc_dtype(volume: Volume) -> np.dtype[Any]:
+    """The narrowest MRC type that every program reads back as the same values."""
+    dtype = volume.data.dtype
+    if dtype.kind == "f":
+        return np.dtype(np.float16 if dtype.itemsize == 2 else np.float32)
+    slabs = (volume.data[slab.index] for slab in Region.of(volume.shape).slabs())
+    ends = np.array([(int(values.min()), int(values.max())) for values in slabs])
+    for low, high, narrow in (
+        (0, 127, np.int8),
+        (-(2**15), 2**15 - 1, np.int16),
+        (0, 2**16 - 1, np.uint16),
+        (-(2**24), 2**24, np.float32),
+    ):
+        if low <= ends.min() and ends.max() <= high:
+            return np.dtype(narrow)
+    raise TomoloopError(f"{volume} holds integers too large for MRC. Save it as TIFF.")

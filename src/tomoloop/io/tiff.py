@@ -1,0 +1,87 @@
+"""TIFF stacks, with the voxel size that ImageJ or OME metadata gives."""
+
+import math
+import struct
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import Vector
+from tomoloop.io.volume import Volume, cut_short, known_voxel_size
+
+ANGSTROMS_PER = {
+    **dict.fromkeys(["å", "a", "angstrom", "ångström", "\\u00c5", "\\u212b"], 1.0),
+    **dict.fromkeys(["nm", "nanometer", "nanometre"], 10.0),
+    **dict.fromkeys(["um", "µm", "μm", "micron", "microns", "\\u00b5m"], 1e4),
+}
+
+
+def read_tiff(path: Path, name: str) -> Volume:
+    """Map the file or, if it is compressed, a temporary copy."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            _check_length(tiff, path)
+            series = tiff.series[0]
+            if series.axes.endswith("S") or "C" in series.axes:
+                raise TomoloopError(f"{path} has colour channels. Save one greyscale volume.")
+            # Some programs write each slice as an image of its own.
+            slices = len(tiff.series) > 1 and {s.shape for s in tiff.series} == {series.shape[-2:]}
+            data = np.asarray(tiff.asarray(key=slice(None) if slices else None, out="memmap"))
+            if data.ndim > 3:
+                data = data.squeeze()
+            depth = len(data) if data.ndim == 3 else 1
+            return Volume(data, known_voxel_size(_voxel_size(tiff), depth), name, path=path)
+    except (ValueError, RuntimeError, LookupError, struct.error) as error:
+        raise TomoloopError(f"{path} is not a readable TIFF ({error}). Save it again.") from None
+
+
+def _check_length(tiff: tifffile.TiffFile, path: Path) -> None:
+    """Left alone, tifffile returns the pages that it can find as if they were all."""
+    first, last = tiff.pages.first, tiff.pages[-1]
+    ends = [a + b for a, b in zip(last.dataoffsets, last.databytecounts, strict=False)]
+    if first.is_contiguous and tiff.imagej_metadata:
+        ends.append(first.dataoffsets[0] + first.nbytes * tiff.imagej_metadata.get("images", 1))
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    ends += struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
+    if max(ends) > tiff.filehandle.size:
+        raise cut_short(path, max(ends), tiff.filehandle.size)
+
+
+def _voxel_size(tiff: tifffile.TiffFile) -> Vector:
+    def angstroms(size: float, unit: object) -> float:
+        return size * ANGSTROMS_PER.get(str(unit).lower(), 0)
+
+    if imagej := tiff.imagej_metadata:
+        x, y = (1 / (resolution or math.inf) for resolution in tiff.pages.first.resolution)
+        # ImageJ leaves out a spacing of one unit.
+        z, y, x = (angstroms(size, imagej.get("unit")) for size in (imagej.get("spacing", 1), y, x))
+    elif tiff.ome_metadata:
+        image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
+        pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
+        z, y, x = (
+            angstroms(pixels.get(f"PhysicalSize{a}", 0), pixels.get(f"PhysicalSize{a}Unit", "um"))
+            for a in "ZYX"
+        )
+    else:
+        z = y = x = 0
+    return z, y, x
+
+
+def write_tiff(path: Path, volume: Volume) -> None:
+    """As OME-TIFF, which holds any type of voxel as well as its size."""
+    metadata: dict[str, object] = {"axes": "ZYX"}
+    for axis, size in zip("ZYX", volume.voxel_size or (), strict=False):
+        metadata |= {f"PhysicalSize{axis}": size / 10, f"PhysicalSize{axis}Unit": "nm"}
+    dtype = np.dtype(np.uint8 if volume.data.dtype == bool else volume.data.dtype).newbyteorder("=")
+    tifffile.imwrite(
+        path,
+        (np.asarray(volume.data[z], dtype) for z in range(volume.shape[0])),
+        shape=volume.shape,
+        dtype=dtype,
+        ome=True,
+        bigtiff=math.prod(volume.shape) * dtype.itemsize > 2**31,
+        photometric="minisblack",
+        metadata=metadata,
+    )

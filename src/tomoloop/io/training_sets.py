@@ -1,0 +1,228 @@
+"""Training sets in easymode's layout: `x_<flavour>/<id>.mrc`, `y/<id>.mrc` and `metadata.json`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import Region, Shape, Vector, format_shape
+from tomoloop.io.atomic import staged
+from tomoloop.io.labels import IGNORE, LabelVolume, summarise
+from tomoloop.io.models import Scaled
+from tomoloop.io.mrc import new_mrc
+from tomoloop.io.paths import is_glob, matches
+from tomoloop.io.volume import Volume, Voxels
+from tomoloop.io.volumes import read_volume
+from tomoloop.settings.types import Feature
+
+MAIN = "main"
+METADATA = "metadata.json"
+UNNAMED = ""
+
+
+class Place(BaseModel):
+    """Where a box was cut, in (z, y, x) voxels of its tomogram."""
+
+    model_config = ConfigDict(frozen=True)
+    source: str
+    source_shape: Shape
+    start: Shape
+    stop: Shape
+
+    @property
+    def region(self) -> Region:
+        return Region(self.start, self.stop)
+
+    @property
+    def tomogram(self) -> str:
+        return f"{self.source} {format_shape(self.source_shape)}"
+
+
+class SetMetadata(Scaled):
+    kind: ClassVar[str] = "training set description"
+    normalization: str | None = None
+    validation_flavour: str = MAIN
+    features: list[Feature] = Field(default_factory=list)
+    boxes: dict[str, Place] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_easymode_keys_from_others(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "format_version" in values:
+            return values
+        shared = ("apix", "apix_z", "normalization", "validation_flavour")
+        return {key: values[key] for key in shared if values.get(key)}
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One box. Images are by flavour, the one for validation first; labels are by feature."""
+
+    name: str
+    images: Mapping[str, Voxels]
+    labels: Mapping[str, Voxels]
+    place: Place | None = None
+
+    @property
+    def image(self) -> Voxels:
+        return next(iter(self.images.values()))
+
+
+class OnDisk:
+    """An array that is read anew for each slice: a map for each box would run out of handles."""
+
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike, load: Callable[[], Voxels]) -> None:
+        self.shape, self.dtype, self._load = tuple(shape), np.dtype(dtype), load
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        return np.asarray(self._load()[index], self.dtype)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    path: Path
+    metadata: SetMetadata
+    examples: list[Example]
+
+
+def is_training_set(path: Path) -> bool:
+    return bool(_subfolders(path, "x_") and _label_folders(path))
+
+
+def find_sets(items: Sequence[Path]) -> list[Path]:
+    found: list[Path] = []
+    for item in items:
+        folders = matches(item) if is_glob(item) and not item.exists() else [item]
+        nested = (
+            f for one in folders for f in ([one] if is_training_set(one) else _subfolders(one))
+        )
+        sets = [folder for folder in nested if is_training_set(folder)]
+        if not sets:
+            raise TomoloopError(
+                f"{item} is not a training set (a folder with x_main/ and y/) or a folder of them. "
+                "Make one with `tomoloop extract`."
+            )
+        found += sets
+    return list({path.resolve(): path for path in found}.values())
+
+
+def read_set(path: Path) -> TrainingSet:
+    metadata = SetMetadata.read(path / METADATA) if (path / METADATA).exists() else SetMetadata()
+    flavours = {folder.name[2:]: _boxes(folder) for folder in _subfolders(path, "x_")}
+    flavours = dict(sorted(flavours.items(), key=lambda f: f[0] != metadata.validation_flavour))
+    only = metadata.features[0] if len(metadata.features) == 1 else UNNAMED
+    features = {folder.name[2:] or only: _boxes(folder) for folder in _label_folders(path)}
+    validity = _boxes(path / "validity")
+
+    examples = []
+    for name in sorted({name for boxes in features.values() for name in boxes}):
+        files = {flavour: boxes[name] for flavour, boxes in flavours.items() if name in boxes}
+        if not files:
+            raise TomoloopError(
+                f"{path} has labels for the box {name} but no image. Restore or remove the box."
+            )
+        shapes = {read_volume(file).shape for file in files.values()}
+        if len(shapes) > 1:
+            raise TomoloopError(f"The flavours of {name} in {path} differ in size. Extract again.")
+        (shape,) = shapes
+        images = {k: OnDisk(shape, np.float32, partial(_image, f)) for k, f in files.items()}
+        labels = {
+            feature: OnDisk(
+                shape, np.uint8, partial(_labels, boxes[name], validity.get(name), shape)
+            )
+            for feature, boxes in features.items()
+            if name in boxes
+        }
+        examples.append(Example(name, images, labels, metadata.boxes.get(name)))
+    if not examples:
+        raise TomoloopError(f"{path} holds no boxes. Extract it again.")
+    return TrainingSet(path, metadata, examples)
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    ours = {*_subfolders(path, "x_"), *_label_folders(path), path / "validity", path / METADATA}
+    if not is_training_set(path) or any(f not in ours for f in path.glob("[!.]*")):
+        raise TomoloopError(f"{path} holds more than a training set. Choose another --output.")
+    if not overwrite:
+        raise TomoloopError(f"{path} already exists. Choose another --output, or --overwrite it.")
+
+
+@contextmanager
+def new_set(
+    path: Path, features: Sequence[str], voxel_size: Vector | None
+) -> Iterator[Callable[[Example], None]]:
+    """Gives a function that adds a normalised box. The set appears only once it is whole."""
+    metadata = SetMetadata(
+        format_version=1,
+        normalization="global_mad",
+        features=list(features),
+        **Scaled.keys_for(voxel_size),
+    )
+    with staged(path) as folder:
+
+        def write(subfolder: str, name: str, values: Voxels, dtype: DTypeLike) -> None:
+            (folder / subfolder).mkdir(parents=True, exist_ok=True)
+            with new_mrc(
+                folder / subfolder / f"{name}.mrc", Volume(values, voxel_size), dtype
+            ) as out:
+                out[:] = values[...]
+
+        def add(example: Example) -> None:
+            for flavour, image in example.images.items():
+                write(f"x_{flavour}", example.name, image, np.float32)
+            for feature, labels in example.labels.items():
+                write("y" if len(features) == 1 else f"y_{feature}", example.name, labels, np.int8)
+            if example.place:
+                metadata.boxes[example.name] = example.place
+
+        yield add
+        metadata.write(folder / METADATA)
+
+
+def _subfolders(path: Path, prefix: str = "") -> list[Path]:
+    return sorted(folder for folder in path.glob(f"{prefix or '[!.]'}*") if folder.is_dir())
+
+
+def _label_folders(path: Path) -> list[Path]:
+    return [f for f in _subfolders(path, "y") if f.name == "y" or f.name.startswith("y_")]
+
+
+def _boxes(folder: Path) -> dict[str, Path]:
+    return {file.stem: file for file in folder.glob("[!.]*") if file.suffix.lower() == ".mrc"}
+
+
+def _image(file: Path) -> Voxels:
+    return read_volume(file).data
+
+
+def _labels(file: Path, validity: Path | None, shape: Shape) -> NDArray[np.uint8]:
+    stored = LabelVolume.read(file)
+    if not set(stored.values) <= {0, 1, 2}:
+        raise TomoloopError(
+            f"{file} holds the values {summarise(stored.values)}. A training set's labels must be "
+            "0 (background), 1 (feature) or 2 (ignore)."
+        )
+    labels = _fit(stored.volume, shape, IGNORE).astype(np.uint8)
+    if validity:
+        labels[_fit(LabelVolume.read(validity).volume, shape, 1) == 0] = IGNORE
+    return labels
+
+
+def _fit(volume: Volume, shape: Shape, fill: int) -> NDArray[Any]:
+    """A single slice stands for the middle one of its box."""
+    if volume.shape not in (shape, (1, *shape[1:])):
+        raise TomoloopError(
+            f"{volume} is {format_shape(volume.shape)} but its image is {format_shape(shape)}. "
+            "Extract the set again."
+        )
+    first = shape[0] // 2 if volume.shape != shape else 0
+    return Region.of(volume.shape, (first, 0, 0)).pad(volume.data[...], Region.of(shape), fill)

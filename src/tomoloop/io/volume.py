@@ -1,0 +1,123 @@
+"""A volume in memory or mapped from a file."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import Shape, Vector, as_shape, as_vector, format_shape
+
+
+class Voxels(Protocol):
+    """An array, or anything that can be sliced like one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __getitem__(self, index: Any) -> Any: ...
+
+
+class Converted:
+    """An array whose values pass through `convert`, voxel by voxel, when it is sliced."""
+
+    def __init__(
+        self, stored: Voxels, dtype: DTypeLike, convert: Callable[[Any], Any] = np.asarray
+    ) -> None:
+        self.stored, self.convert = stored, convert
+        self.shape, self.ndim, self.size = stored.shape, len(stored.shape), math.prod(stored.shape)
+        self.dtype = np.dtype(dtype)
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        return np.asarray(self.convert(np.asarray(self.stored[index])), self.dtype)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self[...], dtype)
+
+
+def turned_about_x(data: Voxels) -> Any:
+    """A view that is rotated by 90°, never mirrored: y becomes z, and z becomes reversed y."""
+    if isinstance(data, Converted):
+        return Converted(turned_about_x(data.stored), data.dtype, data.convert)
+    return np.rot90(np.asarray(data), -1, axes=(0, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels as (z, y, x), and where they lie. `voxel_size` is in Å, or None if nobody set it."""
+
+    data: Voxels
+    voxel_size: Vector | None = None
+    name: str = "volume"
+    origin: Vector = (0, 0, 0)
+    first_index: Shape = (0, 0, 0)
+    path: Path | None = None
+    stamp: str | None = None
+    """On a file that tomoloop computed: a digest of the model, input and settings."""
+
+    def __post_init__(self) -> None:
+        shape = self.data.shape
+        if len(shape) not in (2, 3) or 0 in shape or self.data.dtype.kind not in "biuf":
+            raise TomoloopError(
+                f"{self} holds {format_shape(shape)} values of type {self.data.dtype}, "
+                "not one volume of real numbers. Save a single greyscale volume."
+            )
+        if len(shape) == 2:
+            object.__setattr__(self, "data", self.data[None])
+        if self.voxel_size is not None:
+            object.__setattr__(self, "voxel_size", as_vector(np.broadcast_to(self.voxel_size, 3)))
+
+    def __str__(self) -> str:
+        return str(self.path or self.name)
+
+    @property
+    def shape(self) -> Shape:
+        return as_shape(self.data.shape)
+
+    @property
+    def thin_along_y(self) -> bool:
+        """Whether y and z look exchanged, as they are straight after IMOD's `tilt`."""
+        nz, ny, nx = self.shape
+        return 1.5 * ny < min(nz, nx)
+
+    def sample(self, slices: int) -> list[NDArray[Any]]:
+        """Up to `slices` evenly spaced slices."""
+        depth = self.shape[0]
+        return [
+            np.asarray(self.data[int(z)]) for z in np.linspace(0, depth - 1, min(slices, depth))
+        ]
+
+    def fingerprint(self) -> str:
+        """Tells volumes apart by their contents, without reading all of them."""
+        digest = hashlib.sha256(repr(self.shape).encode())
+        for plane in self.sample(5):
+            digest.update(plane.astype(np.float32).tobytes())
+        return digest.hexdigest()[:16]
+
+
+def known_voxel_size(sizes: Iterable[float], depth: int) -> Vector | None:
+    """What a header's (z, y, x) voxel size is worth: 0, 1 and infinity are placeholders."""
+    z, y, x = (float(f"{size:.7g}") for size in sizes)
+    known = (x if depth == 1 else z, y, x)
+    return known if all(0 < size < math.inf and size != 1 for size in known) else None
+
+
+def cut_short(path: Path, expected: int, actual: int) -> TomoloopError:
+    return TomoloopError(
+        f"{path} is cut short: its header promises {expected} bytes and it has {actual}. "
+        "Copy or write it again."
+    )
+
+
+def require_same_shape(volume: Volume, like: Volume) -> None:
+    if volume.shape != like.shape:
+        raise TomoloopError(
+            f"{volume} is {format_shape(volume.shape)} but {like} is {format_shape(like.shape)}. "
+            "Check that they belong together, and save them on the same grid."
+        )

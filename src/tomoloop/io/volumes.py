@@ -1,0 +1,88 @@
+"""The one reader and the one writer of volumes."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import Region
+from tomoloop.io.atomic import staged
+from tomoloop.io.mrc import mrc_dtype, new_mrc, read_mrc
+from tomoloop.io.paths import expand
+from tomoloop.io.tiff import read_tiff, write_tiff
+from tomoloop.io.volume import Volume
+
+MRC_SUFFIXES = (".mrc", ".rec", ".map", ".mrcs", ".st", ".ali")
+TIFF_SUFFIXES = (".tif", ".tiff")
+SUFFIXES = (
+    *(suffix + packed for suffix in MRC_SUFFIXES for packed in ("", ".gz", ".bz2")),
+    *(prefix + suffix for prefix in (".ome", "") for suffix in TIFF_SUFFIXES),
+)
+
+# A file that is yet to be opened, so that one bad file need not stop a batch, or a volume.
+Source = Path | Volume
+
+
+def read_volume(path: str | os.PathLike[str]) -> Volume:
+    """Map an MRC or TIFF file, read-only, as (z, y, x)."""
+    path = Path(path)
+    if not path.is_file():
+        raise TomoloopError(f"{path} is not a file. Check the path.")
+    if not path.name.lower().endswith(SUFFIXES):
+        raise TomoloopError(f"{path} is not named as an MRC or TIFF file. Convert it to one.")
+    read = read_tiff if path.suffix.lower() in TIFF_SUFFIXES else read_mrc
+    return read(path, name_of(path))
+
+
+def write_volume(path: str | os.PathLike[str], volume: Volume) -> None:
+    """Write MRC or TIFF, by the file's ending. The file appears only once it is whole."""
+    path = Path(path)
+    if path.suffix.lower() not in MRC_SUFFIXES + TIFF_SUFFIXES:
+        raise TomoloopError(f"Cannot write {path}. End its name in .mrc or .tif.")
+    with staged(path) as partial:
+        if path.suffix.lower() in TIFF_SUFFIXES:
+            write_tiff(partial, volume)
+            return
+        with new_mrc(partial, volume, mrc_dtype(volume)) as data:
+            for slab in Region.of(volume.shape).slabs():
+                data[slab.index] = volume.data[slab.index]
+
+
+def name_of(source: Source) -> str:
+    """A file's name without its ending: TS_01 for TS_01.mrc.gz."""
+    if isinstance(source, Volume):
+        return source.name
+    ending = next((s for s in SUFFIXES if source.name.lower().endswith(s)), source.suffix)
+    return source.name[: len(source.name) - len(ending)]
+
+
+def open_source(source: Source) -> Volume:
+    return source if isinstance(source, Volume) else read_volume(source)
+
+
+def find_volumes(items: Sequence[Any]) -> list[Source]:
+    """Resolve files, folders, globs, lists and arrays. Arrays are named by their position."""
+    sources: list[Source] = []
+    for number, item in enumerate(items, 1):
+        if isinstance(item, str | os.PathLike):
+            sources += expand(Path(item), SUFFIXES)
+            continue
+        volume = item if isinstance(item, Volume) else Volume(np.asarray(item))
+        unnamed = volume.name == Volume.name
+        sources.append(replace(volume, name=f"volume_{number}") if unnamed else volume)
+    unique = {Path(os.path.abspath(s)) if isinstance(s, Path) else s: s for s in sources}  # noqa: PTH100
+    return list(unique.values())
+
+
+def require_distinct_names(sources: Sequence[Source]) -> None:
+    counts = Counter(name_of(source).casefold() for source in sources)
+    if clashes := [str(source) for source in sources if counts[name_of(source).casefold()] > 1]:
+        raise TomoloopError(
+            f"These inputs share a name, so their results would too: {', '.join(clashes)}. "
+            "Rename them, or run them separately."
+        )

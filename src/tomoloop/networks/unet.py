@@ -1,0 +1,126 @@
+"""Our U-Net. It never works at full resolution, and holds no statistic of its input."""
+
+import copy
+import math
+from typing import Self
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.settings.networks import Level, UNetSpec
+
+
+class Block(nn.Module):
+    """Convolution, batch norm and ReLU. Unless it changes the grid, it adds its input."""
+
+    def __init__(self, channels: int, width: int, kernel: Shape, stride: Shape | None = None):
+        super().__init__()
+        self.residual = stride is None
+        self.stride = stride or (1, 1, 1)
+        self.padding = as_shape(np.subtract(kernel, self.stride) // 2)
+        self.conv = nn.Conv3d(channels, width, kernel, self.stride, self.padding, bias=False)
+        self.norm: nn.Module = nn.BatchNorm3d(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.norm(self.conv(x))
+        return (y.add_(x) if self.residual else y).relu_()
+
+
+class UNet(nn.Module):
+    """Returns logits. The head predicts every voxel of a cell, so edges stay one voxel sharp."""
+
+    def __init__(self, spec: UNetSpec, initial_logit: float = 0.0) -> None:
+        super().__init__()
+        self.levels = spec.levels
+        self.multiple = as_shape(np.prod([level.stride for level in spec.levels], axis=0))
+        self.encoders, self.ups, self.decoders = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        channels = spec.in_channels
+        for number, level in enumerate(spec.levels):
+            entry = Block(channels, level.width, _entry_kernel(level, number), level.stride)
+            self.encoders.append(nn.Sequential(entry, *_blocks(level, level.encoder_blocks)))
+            self.decoders.append(nn.Sequential(*_blocks(level, level.decoder_blocks)))
+            if number:
+                self.ups.append(
+                    nn.ConvTranspose3d(level.width, channels, level.stride, level.stride)
+                )
+            channels = level.width
+        first = spec.levels[0]
+        self.head = nn.Conv3d(first.width, spec.out_channels * math.prod(first.stride), 1)
+        assert self.head.bias is not None
+        nn.init.constant_(self.head.bias, initial_logit)
+
+    @property
+    def bytes_per_voxel(self) -> float:
+        """Peak memory in prediction: four tensors of the first level, input and outputs."""
+        first = self.levels[0]
+        return 4 * (2 + (4 * first.width + 2 * self.head.out_channels) / math.prod(first.stride))
+
+    def forward(self, x: Tensor, keep: Region | None = None) -> Tensor:
+        """Logits for the region `keep` of the input. The decoder skips what that does not need."""
+        keep = keep or Region.of(x.shape[2:])
+        skips = []
+        for encoder in self.encoders:
+            skips.append(x := encoder(x))
+        needs = [
+            need & Region.of(s.shape[2:]) for need, s in zip(self._needs(keep), skips, strict=True)
+        ]
+        x = self.decoders[-1](_crop(skips.pop(), needs[-1]))
+        for number in reversed(range(len(self.ups))):
+            covered = needs[number + 1].scaled(self.levels[number + 1].stride)
+            x = _crop(self.ups[number](x), needs[number].within(covered))
+            x = self.decoders[number](x + _crop(skips.pop(), needs[number]))
+        stride = self.levels[0].stride
+        return _crop(_unfold(self.head(x), stride), keep.within(needs[0].scaled(stride)))
+
+    def context(self, region: Region) -> Region:
+        """All the input that the output in `region` depends on."""
+        region = self._needs(region)[-1]
+        for number, level in reversed(list(enumerate(self.levels))):
+            overhang = np.subtract(_entry_kernel(level, number), level.stride) // 2
+            region = region.grown(_reach(level, level.encoder_blocks))
+            region = region.scaled(level.stride).grown(overhang)
+        return region
+
+    def for_prediction(self) -> Self:
+        """A copy with each norm folded into its convolution."""
+        folded = copy.deepcopy(self).eval().requires_grad_(False)
+        for block in folded.modules():
+            if isinstance(block, Block) and isinstance(block.norm, nn.BatchNorm3d):
+                block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
+        return folded
+
+    def _needs(self, region: Region) -> list[Region]:
+        """For each level, the cells that its decoder must start from."""
+        needs = []
+        for level in self.levels:
+            region = region.coarsened(level.stride).grown(_reach(level, level.decoder_blocks))
+            needs.append(region)
+        return needs
+
+
+def _entry_kernel(level: Level, number: int) -> Shape:
+    """The first level's cells overlap, to see fine detail across their borders."""
+    if number:
+        return level.stride
+    return as_shape(np.add(level.stride, level.kernel) - 1)
+
+
+def _blocks(level: Level, count: int) -> list[Block]:
+    return [Block(level.width, level.width, level.kernel) for _ in range(count)]
+
+
+def _reach(level: Level, blocks: int) -> Shape:
+    return as_shape(blocks * (k // 2) for k in level.kernel)
+
+
+def _crop(x: Tensor, region: Region) -> Tensor:
+    return x if region.shape == x.shape[2:] else x[region.index]
+
+
+def _unfold(cells: Tensor, stride: Shape) -> Tensor:
+    """Spread each cell's channels over its voxels."""
+    batch, _, *grid = cells.shape
+    voxels = cells.reshape(batch, -1, *stride, *grid).permute(0, 1, 5, 2, 6, 3, 7, 4)
+    return voxels.reshape(batch, -1, *(n * s for n, s in zip(grid, stride, strict=True)))

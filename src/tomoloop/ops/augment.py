@@ -1,0 +1,81 @@
+"""Training augmentation that keeps the missing wedge near z.
+
+Images are (batch, 1, z, y, x) floats. Labels are (batch, features, z, y, x) bytes.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch.nn import functional
+
+from tomoloop.geometry import Vector
+from tomoloop.io.labels import IGNORE
+from tomoloop.ops.orient import ORIENTATIONS, Orientation
+
+WARP_SHARE = 0.25
+MAX_TURN, MAX_TILT = 22.5, 15.0  # degrees about z and about y
+MAX_SCALE, MAX_CONTRAST, MAX_BRIGHTNESS = 1.1, 1.25, 0.1
+
+
+def augment(
+    images: Tensor, labels: Tensor, voxel_size: Vector, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    images, labels = reorient(images, labels, rng)
+    chosen = np.flatnonzero(rng.random(len(images)) < WARP_SHARE).tolist()
+    if chosen:
+        extent = np.multiply(images.shape[2:], voxel_size)
+        # Tilting would move most of a thin crop out of itself.
+        thick = extent[0] >= extent[1:].max() / 3 and voxel_size[0] < 2 * voxel_size[2]
+        matrices = np.stack([_random_matrix(rng, tilt=bool(thick)) for _ in chosen])
+        images[chosen], labels[chosen] = warp(images[chosen], labels[chosen], matrices, voxel_size)
+    draws = rng.uniform(-1, 1, (2, len(images), 1, 1, 1, 1)).astype(np.float32)
+    contrast, brightness = torch.from_numpy(draws).to(images.device)
+    return images.mul_(MAX_CONTRAST**contrast).add_(MAX_BRIGHTNESS * brightness), labels
+
+
+def reorient(images: Tensor, labels: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    turns = [ORIENTATIONS[i] for i in rng.integers(len(ORIENTATIONS), size=len(images))]
+    if images.shape[-1] != images.shape[-2]:
+        # Oblong crops stack only if all of them are turned, or none.
+        turns = [Orientation(turn.flips, turns[0].swap) for turn in turns]
+    images, labels = (
+        torch.stack([turn.apply(crop) for turn, crop in zip(turns, batch, strict=True)])
+        for batch in (images, labels)
+    )
+    return images, labels
+
+
+def warp(
+    images: Tensor, labels: Tensor, matrices: NDArray[np.float64], voxel_size: Vector
+) -> tuple[Tensor, Tensor]:
+    """Read each crop at `matrix @ position`, with positions as (z, y, x) Å from its middle.
+
+    What comes from outside a crop is mirrored in the image and ignored in the labels.
+    """
+    shape = images.shape[2:]
+    spacing = np.array(voxel_size)
+    in_voxels = (matrices * spacing / spacing[:, None]).astype(np.float32)
+    rows = torch.from_numpy(in_voxels).to(images.device)[..., None, None, None]
+    z, y, x = (torch.arange(n, device=images.device) - (n - 1) / 2 for n in shape)
+    # (batch, 3, z, y, x), summed axis by axis because affine_grid is several times slower.
+    offset = rows[:, :, 0] * z[:, None, None] + rows[:, :, 1] * y[:, None] + rows[:, :, 2] * x
+
+    grid = torch.stack([offset[:, axis] * (2 / shape[axis]) for axis in (2, 1, 0)], dim=-1)
+    images = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+    framed = functional.pad(labels, (1,) * 6, value=IGNORE)
+    index = torch.zeros_like(offset[:, 0], dtype=torch.long)
+    for axis, n in enumerate(shape):
+        index = index * (n + 2) + (offset[:, axis] + (n / 2 + 1)).clamp_(0, n + 1).long()
+    picked = framed.flatten(2).gather(2, index.flatten(1)[:, None].expand(-1, labels.shape[1], -1))
+    return images, picked.view(labels.shape)
+
+
+def _random_matrix(rng: np.random.Generator, tilt: bool) -> NDArray[np.float64]:
+    turn, lean, zoom = rng.uniform(-1, 1, 3)
+    # The vectors are (z, y, x), so scipy's "x" is our z.
+    angles = turn * MAX_TURN, lean * MAX_TILT * tilt
+    rotation = Rotation.from_euler("xy", angles, degrees=True).as_matrix()
+    return np.asarray(rotation * MAX_SCALE ** (zoom * np.array([tilt, 1, 1])))

@@ -1,0 +1,41 @@
+"""The 16 ways to flip and turn a volume that keep z as z, and so keep the beam's direction."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from tomoloop.geometry import Region, Shape
+
+Z, Y, X = -3, -2, -1
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """Reverse the axes in `flips`, then exchange y and x if `swap`."""
+
+    flips: tuple[int, ...] = ()
+    swap: bool = False
+
+    def apply(self, values: Tensor) -> Tensor:
+        values = values.flip(self.flips) if self.flips else values
+        return values.transpose(Y, X) if self.swap else values
+
+    def undo(self, values: Tensor) -> Tensor:
+        values = values.transpose(Y, X) if self.swap else values
+        return values.flip(self.flips) if self.flips else values
+
+    def move(self, region: Region, shape: Shape) -> Region:
+        """Where a region of a volume of `shape` lies after `apply`."""
+        start, stop = list(region.start), list(region.stop)
+        for axis in self.flips:
+            start[axis], stop[axis] = shape[axis] - stop[axis], shape[axis] - start[axis]
+        order = (Z, X, Y) if self.swap else (Z, Y, X)
+        return Region.between((start[a] for a in order), (stop[a] for a in order))
+
+
+# Test-time augmentation takes the first few, which are in easymode's order.
+ORIENTATIONS = tuple(
+    Orientation(flips, swap)
+    for swap in (False, True)
+    for flips in ((), (Z, Y, X), (Y, X), (Z,), (X,), (Z, Y), (Y,), (Z, X))
+)

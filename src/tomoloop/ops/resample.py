@@ -1,0 +1,74 @@
+"""Resampling of any part of a volume, with the values that resampling all of it would give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tomoloop.geometry import Region, Shape, Vector, as_shape
+
+# Headers round voxel sizes, and a network does not notice so small a change of scale.
+SAME_SCALE = 0.01
+
+Reader = Callable[[Region], Tensor]
+
+
+def resampled_shape(shape: Shape, voxel_size: Vector | None, target: Vector | None) -> Shape:
+    if voxel_size is None or target is None:
+        return shape
+    ratios = np.divide(voxel_size, target)
+    ratios[(np.abs(ratios - 1) <= SAME_SCALE) | np.equal(shape, 1)] = 1
+    return as_shape(np.maximum(1, np.round(ratios * shape)))
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """Maps a grid onto another with the same outer faces, so nothing shifts. It anti-aliases."""
+
+    source: Shape
+    target: Shape
+    cubic: bool = False
+
+    def needed(self, region: Region) -> Region:
+        """The source voxels that a region of the target depends on."""
+        spans = [self._weights(axis, region)[0] for axis in range(3)]
+        return Region.between((span.start for span in spans), (span.stop for span in spans))
+
+    def read(self, read_source: Reader, region: Region) -> Tensor:
+        """A region of the target as (channels, z, y, x). The source is read in slabs."""
+        if self.source == self.target:
+            return read_source(region)
+        along_z, along_y, along_x = (self._weights(axis, region)[1] for axis in range(3))
+        slabs = []
+        for slab in self.needed(region).slabs():
+            values = read_source(slab)
+            if along_x is not None:
+                values = values @ along_x.to(values).T
+            slabs.append(values if along_y is None else along_y.to(values) @ values)
+        values = torch.cat(slabs, dim=1)
+        if along_z is None:
+            return values
+        return (along_z.to(values) @ values.flatten(2)).unflatten(2, values.shape[2:])
+
+    def _weights(self, axis: int, region: Region) -> tuple[range, Tensor | None]:
+        """The source indices along one axis, and the (target, source) matrix that mixes them."""
+        wanted = range(region.start[axis], region.stop[axis])
+        if self.source[axis] == self.target[axis]:
+            return wanted, None
+        step = self.source[axis] / self.target[axis]
+        width = max(step, 1)
+        reach = width * (2 if self.cubic else 1)
+        centres = (np.array(wanted) + 0.5) * step - 0.5
+        first = max(0, int(np.floor(centres[0] - reach)) + 1)
+        used = range(first, min(self.source[axis], int(np.ceil(centres[-1] + reach))))
+        distance = np.abs(np.array(used) - centres[:, None]) / width
+        weights = _catmull_rom(distance) if self.cubic else np.maximum(0, 1 - distance)
+        return used, torch.from_numpy((weights / weights.sum(1, keepdims=True)).astype(np.float32))
+
+
+def _catmull_rom(d: NDArray[np.float64]) -> NDArray[np.float64]:
+    near, far = (1.5 * d - 2.5) * d**2 + 1, ((-0.5 * d + 2.5) * d - 4) * d + 2
+    return np.where(d < 1, near, np.where(d < 2, far, 0))

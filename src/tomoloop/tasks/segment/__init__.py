@@ -1,0 +1,1 @@
+"""Voxel-wise segmentation: extract, train, segment and evaluate."""

@@ -1,0 +1,115 @@
+"""Scoring segmentations against reference labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Job, Notice, Progress
+from tomoloop.geometry import Region
+from tomoloop.io.labels import LabelVolume, files_of_feature, pair_labels
+from tomoloop.io.segmentations import probability, split_name
+from tomoloop.io.volume import Voxels
+from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, require_distinct_names
+from tomoloop.ops import metrics
+from tomoloop.settings import EvaluateSettings
+from tomoloop.tasks.segment.report import Evaluation, Score
+
+
+@dataclass(frozen=True)
+class _Case:
+    tomogram: str
+    feature: str
+    prediction: Source
+    labels: Source
+
+
+def evaluate(settings: EvaluateSettings) -> Job[Evaluation]:
+    cases = yield from _pair(settings)
+    histograms = []
+    opened: dict[Source, LabelVolume] = {}
+    for case in cases:
+        yield Notice(f"{case.prediction} + {case.labels}")
+        prediction = open_source(case.prediction)
+        labels = opened.get(case.labels) or LabelVolume.read(case.labels, prediction)
+        opened = {case.labels: labels}
+        mask = labels.mask(case.feature, settings)
+        label = f"{case.tomogram} {case.feature}"
+        histograms.append(
+            (yield from compare(probability(prediction), mask, settings.tolerance, label))
+        )
+    scores = [Score.of(c.tomogram, c.feature, h) for c, h in zip(cases, histograms, strict=True)]
+    pooled = {
+        feature: Score.of(
+            None,
+            feature,
+            sum(h for c, h in zip(cases, histograms, strict=True) if c.feature == feature),
+        )
+        for feature in dict.fromkeys(case.feature for case in cases)
+    }
+    evaluation = Evaluation(settings.tolerance, scores, pooled)
+    if settings.output:
+        evaluation.write(settings.output)
+    return evaluation
+
+
+def compare(
+    predicted: Voxels, mask: Voxels, tolerance: float, label: str
+) -> Job[NDArray[np.int64]]:
+    """The histograms of `metrics.count` for a whole volume, slab by slab."""
+    whole = Region.of(mask.shape)
+    slabs = whole.slabs(max(2**23, 4 * int(tolerance) * whole.size // whole.shape[0]))
+    counts = []
+    for slab in slabs:
+        window = slab.grown(int(tolerance)) & whole
+        core = slab.within(window)
+        counts.append(metrics.count(predicted[window.index], mask[window.index], tolerance, core))
+        yield Progress(label, len(counts) / len(slabs))
+    return np.asarray(np.sum(counts, axis=0))
+
+
+def _pair(settings: EvaluateSettings) -> Job[list[_Case]]:
+    if not settings.labels:
+        raise TomoloopError("Give the reference labels with --labels.")
+    predictions, files = find_volumes(settings.prediction), find_volumes(settings.labels)
+    require_distinct_names(predictions)
+    groups: dict[str, list[Source]] = {}
+    for source in predictions:
+        groups.setdefault(_feature_of(source, settings.features), []).append(source)
+
+    wanted = settings.features or list(groups)
+    if not settings.features and len(groups) > 1:
+        wanted = [f for f in groups if files_of_feature(files, f, list(groups))] or wanted
+    if absent := [feature for feature in wanted if feature not in groups]:
+        if len(absent) == len(wanted):
+            raise TomoloopError(
+                f"The predictions are of {', '.join(groups)}, not of {', '.join(wanted)}. "
+                "Use their names in --feature or --classes."
+            )
+        wanted = [feature for feature in wanted if feature in groups]
+    if skipped := [feature for feature in groups if feature not in wanted]:
+        yield Notice(f"Not scored, for lack of labels: {', '.join(skipped)}.")
+
+    cases = []
+    for feature in wanted:
+        tomograms = [split_name(name_of(source))[0] for source in groups[feature]]
+        stand_ins = [
+            replace(open_source(source), name=name)
+            for source, name in zip(groups[feature], tomograms, strict=True)
+        ]
+        partners = pair_labels(stand_ins, files, feature, wanted, settings)
+        cases += map(_Case, tomograms, [feature] * len(partners), groups[feature], partners)
+    return sorted(cases, key=lambda case: str(case.labels))
+
+
+def _feature_of(source: Source, features: Sequence[str]) -> str:
+    if named := split_name(name_of(source))[1]:
+        return named
+    if len(features) > 1:
+        raise TomoloopError(
+            f"It is unclear which of {', '.join(features)} {source} shows. "
+            "Name it <tomogram>__<feature>, or give one feature."
+        )
+    return features[0] if features else "feature"

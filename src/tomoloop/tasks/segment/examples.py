@@ -1,0 +1,147 @@
+"""From training sets on disk to one list of examples at one voxel size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Job, Notice, Progress
+from tomoloop.geometry import Region, Shape, Vector, as_shape
+from tomoloop.io.training_sets import UNNAMED, Example, OnDisk, TrainingSet, find_sets, read_set
+from tomoloop.io.volume import Volume, Voxels
+from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
+from tomoloop.ops.resample import Resampler, resampled_shape
+from tomoloop.tasks.segment.boxes import resample_labels
+
+CACHE_SHARE = 0.4  # of the memory that is free
+
+
+@dataclass(frozen=True)
+class Examples:
+    items: list[Example]
+    features: list[str]
+    voxel_size: Vector | None
+
+
+def load_examples(
+    paths: Sequence[Path], default_feature: str, apix: float | None, model_size: Vector | None
+) -> Job[Examples]:
+    """`model_size` is the voxel size of a model that is being fine-tuned."""
+    if not paths:
+        raise TomoloopError("Give one or more training sets with --data.")
+    sets = [read_set(path) for path in find_sets(paths)]
+    voxel_size = _voxel_size(sets, apix, model_size)
+    unnamed = _name_for_unnamed(sets, default_feature)
+    items = []
+    for one in sets:
+        own_size = one.metadata.voxel_size
+        if own_size and voxel_size and not np.allclose(own_size, voxel_size, rtol=0.01):
+            yield Notice(f"{one.path} is resampled from {own_size[2]:g} to {voxel_size[2]:g} Å.")
+        if one.metadata.normalization != "global_mad":
+            yield Notice(f"{one.path} is not normalised by tomogram, so each box is by itself.")
+        items += [_prepare(example, one, voxel_size, unnamed) for example in one.examples]
+    items = _merge_twins(items)
+
+    needed = sum(math.prod(e.image.shape) * (2 * len(e.images) + len(e.labels)) for e in items)
+    if needed < CACHE_SHARE * psutil.virtual_memory().available:
+        for index, example in enumerate(items):
+            items[index] = in_memory(example)
+            yield Progress("Loading boxes", (index + 1) / len(items))
+    else:
+        yield Notice(f"The boxes ({needed / 2**30:.1f} GB) stay on disk, which is slower.")
+    features = list(dict.fromkeys(feature for example in items for feature in example.labels))
+    return Examples(items, features, voxel_size)
+
+
+def in_memory(example: Example) -> Example:
+    return replace(
+        example,
+        images={key: _half(image[...]) for key, image in example.images.items()},
+        labels={feature: labels[...] for feature, labels in example.labels.items()},
+    )
+
+
+def _half(values: NDArray[Any]) -> NDArray[np.float16]:
+    return torch.from_numpy(np.ascontiguousarray(values)).half().numpy()
+
+
+def _voxel_size(
+    sets: Sequence[TrainingSet], apix: float | None, model_size: Vector | None
+) -> Vector | None:
+    known = [one.metadata.voxel_size for one in sets if one.metadata.voxel_size]
+    size = model_size or (known[0] if known else None)
+    if apix:
+        return (size[0] * apix / size[2] if size else apix, apix, apix)
+    if size and (unknown := [one.path for one in sets if not one.metadata.voxel_size]):
+        raise TomoloopError(
+            f"{unknown[0]} has no voxel size, while the rest is at {size[2]:g} Å. Give its voxel "
+            "size with --apix, or extract it again with --override-header-apix."
+        )
+    return size
+
+
+def _name_for_unnamed(sets: Sequence[TrainingSet], default: str) -> str:
+    features = [{feature for e in one.examples for feature in e.labels} for one in sets]
+    named = sorted(set().union(*features) - {UNNAMED})
+    for one, own in zip(sets, features, strict=True):
+        if UNNAMED in own and len(named) > 1:
+            raise TomoloopError(
+                f"{one.path} does not say which of {', '.join(named)} it labels. "
+                f"Rename its y folder, to y_{named[0]} for example."
+            )
+    return named[0] if named else default
+
+
+def _prepare(example: Example, of: TrainingSet, voxel_size: Vector | None, unnamed: str) -> Example:
+    shape = resampled_shape(as_shape(example.image.shape), of.metadata.voxel_size, voxel_size)
+
+    def image(stored: Voxels) -> OnDisk:
+        normalisation = Normalisation(0, 1)
+        if of.metadata.normalization != "global_mad":
+            normalisation = measure(Volume(stored[...]).sample(SAMPLE_SLICES)) or normalisation
+        return OnDisk(shape, np.float16, partial(_load_image, stored, normalisation, shape))
+
+    def labels(stored: Voxels) -> OnDisk:
+        return OnDisk(
+            shape, np.uint8, lambda: resample_labels(stored[...], shape, Region.of(shape))
+        )
+
+    return Example(
+        f"{of.path.resolve().name}/{example.name}",
+        {flavour: image(stored) for flavour, stored in example.images.items()},
+        {feature or unnamed: labels(stored) for feature, stored in example.labels.items()},
+        example.place,
+    )
+
+
+def _load_image(stored: Voxels, normalisation: Normalisation, shape: Shape) -> NDArray[np.float16]:
+    values = torch.from_numpy(normalisation.apply(stored[...]))[None]
+    resampler = Resampler(as_shape(stored.shape), shape, cubic=True)
+    return _half(resampler.read(lambda part: values[part.index], Region.of(shape))[0].numpy())
+
+
+def _merge_twins(examples: Sequence[Example]) -> list[Example]:
+    """The same box in sets of different features becomes one box that teaches them all."""
+    merged: list[Example] = []
+    first_at: dict[object, int] = {}
+    for example in examples:
+        index = first_at.setdefault(example.place or object(), len(merged))
+        twin = merged[index] if index < len(merged) else None
+        if (
+            twin
+            and not twin.labels.keys() & example.labels.keys()
+            and np.array_equal(twin.image[...], example.image[...])
+        ):
+            images, labels = {**twin.images, **example.images}, {**twin.labels, **example.labels}
+            merged[index] = replace(twin, images=images, labels=labels)
+        else:
+            merged.append(example)
+    return merged

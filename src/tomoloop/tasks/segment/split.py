@@ -1,0 +1,76 @@
+"""Holding boxes out for validation, so that they share no voxel with training."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pydantic import Field
+
+from tomoloop.io.documents import Document
+from tomoloop.tasks.segment.anchors import IndexedExample
+
+MIN_BOXES = 6
+FILE_NAME = "split.json"
+
+Boxes = list[IndexedExample]
+
+
+class Split(Document):
+    """A box never changes sides: one that a model has trained on cannot validate it later."""
+
+    kind: ClassVar[str] = "validation split"
+    training: list[str] = Field(default_factory=list)
+    validation: list[str] = Field(default_factory=list)
+
+    def assign(
+        self, boxes: Sequence[IndexedExample], share: float, seed: int
+    ) -> tuple[Boxes, Boxes]:
+        """Give each new box a side, and return the training and the validation boxes."""
+        features = sorted({feature for box in boxes for feature in box.features})
+        totals = _totals(boxes, features)
+
+        def affordable(rest: Boxes) -> bool:
+            """Overlapping boxes make a hold-out cost more than its own voxels."""
+            left = _totals(rest, features)
+            return all(
+                kept >= min(0.6, 0.9 - share) * total
+                for kept, total in zip(left, totals, strict=True)
+            )
+
+        training: Boxes = list(boxes)
+        validation: Boxes = []
+        held_keys, trained_keys = set(self.validation), set(self.training)
+        for box in boxes:
+            if share and box.key in held_keys and affordable(rest := _hide(training, box)):
+                training, validation = rest, [*validation, box]
+
+        trained = [box for box in boxes if box.key in trained_keys]
+        fresh = [
+            box
+            for box in boxes
+            if box not in validation and not any(box.overlap(old) for old in trained)
+        ]
+        fresh.sort(key=lambda box: zlib.crc32(f"{seed} {box.key}".encode()))
+        wanted = math.ceil(share * len(boxes) - 0.3) if len(boxes) >= MIN_BOXES else 0
+        while fresh and len(validation) < wanted:
+            unseen = [f for f in features if not any(box.voxels_of(f) for box in validation)]
+            box = max(fresh, key=lambda box: sum(box.voxels_of(f) > 0 for f in unseen))  # noqa: B023
+            fresh.remove(box)
+            shows_something = validation or any(box.voxels_of(f) for f in features)
+            if shows_something and affordable(rest := _hide(training, box)):
+                training, validation = rest, [*validation, box]
+
+        self.training = sorted(trained_keys | {box.key for box in training})
+        self.validation = sorted((held_keys | {box.key for box in validation}) - set(self.training))
+        return training, validation
+
+
+def _hide(training: Boxes, held_out: IndexedExample) -> Boxes:
+    rest = (box.without(held_out) for box in training)
+    return [box for box in rest if box.supervised.voxels]
+
+
+def _totals(boxes: Sequence[IndexedExample], features: Sequence[str]) -> list[float]:
+    supervised = sum(box.supervised.voxels for box in boxes)
+    return [supervised, *(sum(box.voxels_of(f) for box in boxes) for f in features)]

@@ -1,0 +1,92 @@
+"""A tomogram as networks see it. Training and prediction both read through this one class."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Notice
+from tomoloop.geometry import Region, Vector, format_shape
+from tomoloop.io.volume import Volume, turned_about_x
+from tomoloop.ops.normalise import SAMPLE_SLICES, measure
+from tomoloop.ops.resample import Resampler, resampled_shape
+from tomoloop.settings import ReadSettings
+
+# Beyond these a header is far likelier to be wrong than a model to be of use.
+MAX_ENLARGEMENT, MAX_REDUCTION = 64, 4096
+
+
+def with_true_voxel_size(volume: Volume, settings: ReadSettings) -> Volume:
+    apix = settings.override_header_apix
+    return replace(volume, voxel_size=(apix, apix, apix)) if apix else volume
+
+
+def upright(volume: Volume, settings: ReadSettings) -> Volume:
+    if not settings.rotate_x:
+        return volume
+    size = volume.voxel_size
+    turned_size = size and (size[1], size[0], size[2])
+    return replace(volume, data=turned_about_x(volume.data), voxel_size=turned_size)
+
+
+class Tomogram:
+    """Corrected, normalised as a whole, and resampled to `voxel_size` as it is read."""
+
+    def __init__(self, volume: Volume, settings: ReadSettings, voxel_size: Vector | None) -> None:
+        self.volume = volume = upright(with_true_voxel_size(volume, settings), settings)
+        if voxel_size and not volume.voxel_size:
+            raise TomoloopError(
+                f"{volume} has no voxel size, so it cannot be brought to {voxel_size[2]:g} Å. "
+                "Give its voxel size with --override-header-apix."
+            )
+        self.voxel_size = voxel_size
+        self.native_shape = volume.shape
+        self.shape = resampled_shape(volume.shape, volume.voxel_size, voxel_size)
+        if not 1 / MAX_REDUCTION < np.divide(self.shape, volume.shape).prod() <= MAX_ENLARGEMENT:
+            raise TomoloopError(
+                f"{volume} would be {self._resampling()}, so its voxel size is probably wrong. "
+                "Give the true one with --override-header-apix."
+            )
+        normalisation = measure(volume.sample(SAMPLE_SLICES))
+        if normalisation is None:
+            raise TomoloopError(f"{volume} is constant, or not finite. Check its reconstruction.")
+        sign = -1 if settings.invert else 1
+        self.normalisation = replace(normalisation, scale=sign * normalisation.scale)
+        self._resampler = Resampler(self.native_shape, self.shape, cubic=True)
+
+    def read(self, region: Region) -> Tensor:
+        """(1, z, y, x) values of a region inside `shape`."""
+        return self._resampler.read(self._read_native, region)
+
+    def _read_native(self, region: Region) -> Tensor:
+        values = np.asarray(self.volume.data[region.index])
+        return torch.from_numpy(np.ascontiguousarray(self.normalisation.apply(values)))[None]
+
+    def notices(self) -> Iterator[Notice]:
+        """What is unusual about it. This reads every voxel."""
+        name, data = self.volume.name, self.volume.data
+        if self.shape != self.native_shape:
+            yield Notice(f"{name} is {self._resampling()}.")
+        if self.volume.thin_along_y:
+            yield Notice(
+                f"{name} is {format_shape(self.native_shape)}, thin along y and not along z. "
+                "If y and z are exchanged, turn it with --rotate-x.",
+                warning=True,
+            )
+        if share := self.normalisation.padded_share:
+            yield Notice(f"{name}: about {share:.0%} is constant padding, treated as empty.")
+        if data.dtype.kind == "f":
+            slabs = Region.of(self.native_shape).slabs()
+            if bad := sum(s.size - np.count_nonzero(np.isfinite(data[s.index])) for s in slabs):
+                yield Notice(f"{name}: {bad} NaN or infinite voxels are set to the mean.", True)
+
+    def _resampling(self) -> str:
+        assert self.volume.voxel_size
+        assert self.voxel_size
+        return (
+            f"resampled from {self.volume.voxel_size[2]:.4g} Å ({format_shape(self.native_shape)}) "
+            f"to {self.voxel_size[2]:.4g} Å ({format_shape(self.shape)})"
+        )
