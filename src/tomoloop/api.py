@@ -38,10 +38,16 @@ def _log(event: Event) -> None:
 
 
 def extract(
-    data: Any, labels: Any, output: Any, *, on_event: Listener = _log, **options: Any
+    data: Any = None,
+    labels: Any = None,
+    output: Any = None,
+    *,
+    on_event: Listener = _log,
+    **options: Any,
 ) -> Path:
     """Cut tomograms and labels (paths, arrays or `Volume`s) into a set. See `ExtractSettings`."""
-    settings = ExtractSettings.parse({"data": data, "labels": labels, "output": output, **options})
+    given = {"data": data, "labels": labels, "output": output}
+    settings = ExtractSettings.parse({k: v for k, v in given.items() if v is not None} | options)
     return run(extraction.extract(settings), on_event)
 
 

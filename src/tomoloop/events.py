@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,15 @@ class Epoch:
 
 
 @dataclass(frozen=True)
+class Preview:
+    """What the current weights make of part of a tomogram: probability x 127 for each feature."""
+
+    tomogram: str
+    start: tuple[int, int, int]
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """The weights file now holds a better model."""
 
@@ -76,7 +85,7 @@ class Failed:
     message: str
 
 
-Event = Notice | Progress | Step | Epoch | Checkpoint | Finished | Written | Failed
+Event = Notice | Progress | Step | Epoch | Preview | Checkpoint | Finished | Written | Failed
 Listener = Callable[[Event], object]
 
 Result = TypeVar("Result")

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from tomoloop.errors import USER_ERRORS, TomoloopError
 from tomoloop.events import Failed, Job, Written
-from tomoloop.io.volumes import Source, name_of
+from tomoloop.io.volumes import Source
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,15 @@ class BatchResult:
         return [path for result in self.written for path in result.paths]
 
 
-def for_each(sources: Sequence[Source], work: Callable[[Source], Job[Written]]) -> Job[BatchResult]:
+def for_each(
+    items: Sequence[Item], name_of: Callable[[Item], str], work: Callable[[Item], Job[Written]]
+) -> Job[BatchResult]:
     result = BatchResult([], [])
-    for source in sources:
+    for item in items:
         try:
-            result.written.append((yield from work(source)))
+            result.written.append((yield from work(item)))
         except USER_ERRORS as error:
-            result.failed.append(Failed(name_of(source), str(error)))
+            result.failed.append(Failed(name_of(item), str(error)))
             yield result.failed[-1]
         else:
             yield result.written[-1]

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from tomoloop.engine.devices import Device, is_out_of_memory
 from tomoloop.engine.optimiser import Optimiser, schedule
-from tomoloop.engine.runs import RunFolder, RunState
+from tomoloop.engine.tensors import to_arrays, to_tensors
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Checkpoint, Epoch, Finished, Job, Notice, Step
+from tomoloop.io.runs import RunFolder, RunState
 from tomoloop.settings import LoopSettings
 from tomoloop.settings.training import DEFAULT_MINUTES
 
@@ -49,9 +50,13 @@ class Task(Protocol[Batch]):
 class Trainer(Generic[Batch]):
     """Between two events its consumer may use the network, or change the task's data."""
 
-    def __init__(self, task: Task[Batch], settings: LoopSettings, device: Device) -> None:
+    def __init__(
+        self, task: Task[Batch], settings: LoopSettings, device: Device, keep_latest: bool = False
+    ) -> None:
+        """Use `keep_latest` where the data change, so that losses cannot be compared."""
+        self.keep_latest = keep_latest
         self.task, self.settings, self.device = task, settings, device
-        self.folder = RunFolder(settings)
+        self.folder = RunFolder(settings.folder, settings.title)
         self.optimiser = Optimiser(task.network, device)
         self.state = RunState()
         self._epoch_tally: Tensor | None = None
@@ -146,7 +151,7 @@ class Trainer(Generic[Batch]):
             Epoch(len(state.history) + 1, state.elapsed, rate, training, validation)
         )
 
-        loss = validation.get("loss")
+        loss = None if self.keep_latest else validation.get("loss")
         improved = loss is None or state.best_loss is None or loss <= state.best_loss
         if improved:
             state.best_loss = loss
@@ -167,10 +172,11 @@ class Trainer(Generic[Batch]):
         }
         if self._epoch_tally is not None:
             tensors["tally"] = self._epoch_tally
-        self.folder.save(self.state, tensors)
+        self.folder.save(self.state, to_arrays(tensors))
 
     def _restore(self) -> None:
-        self.state, tensors = self.folder.load()
+        self.state, arrays = self.folder.load()
+        tensors = to_tensors(arrays)
 
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

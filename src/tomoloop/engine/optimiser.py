@@ -19,7 +19,7 @@ class Muon(torch.optim.Optimizer):
     torch's own takes no convolution kernels, and always uses bfloat16, which most CPUs emulate.
     """
 
-    MOMENTUM, WEIGHT_DECAY = 0.9, 0.05
+    MOMENTUM, WEIGHT_DECAY = 0.9, 0.1
     NEWTON_SCHULZ = ((3.4445, -4.775, 2.0315),) * 4
 
     def __init__(self, parameters: Iterable[Tensor], dtype: torch.dtype) -> None:
@@ -84,7 +84,9 @@ class Optimiser:
         }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        saved = {name: part.state_dict() | {"state": {}} for name, part in self.parts.items()}
+        saved: dict[str, Any] = {
+            name: part.state_dict() | {"state": {}} for name, part in self.parts.items()
+        }
         for path, value in tensors.items():
             name, index, key = path.split(".")
             saved[name]["state"].setdefault(int(index), {})[key] = value

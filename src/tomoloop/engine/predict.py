@@ -58,6 +58,8 @@ class Predictor:
     tta: int = 1
     smallest: Shape = (1, 1, 1)
     """Smaller volumes are mirrored up to this size."""
+    reach: Shape | None = None
+    """A limit on the context. It makes previews quick, at the price of faint seams."""
 
     def run(
         self,
@@ -108,12 +110,29 @@ class Predictor:
         """Windows lie on one grid for the whole volume, so strided layers see the same cells."""
         multiple = self.network.multiple
         padded = Region.of(as_shape(np.maximum(image.shape, self.smallest))).aligned(multiple)
-        return self.network.context(core.aligned(multiple)).aligned(multiple) & padded
+        context = self.network.context(core.aligned(multiple))
+        if self.reach:
+            # At a face of the volume, the window reaches further in instead.
+            size = np.maximum(core.grown(self.reach).shape, self.smallest)
+            start = np.clip(core.grown(self.reach).start, 0, np.maximum(0, padded.stop - size))
+            context &= Region.of(as_shape(size), start)
+        return context.aligned(multiple) & padded
+
+    def region(self, image: Image, region: Region, label: str) -> Job[Tensor]:
+        """The result for one region, in memory."""
+        slabs: list[tuple[Region, Tensor]] = []
+        yield from self.run(
+            image, lambda part, values: slabs.append((part, values.cpu())), label, region
+        )
+        result = torch.empty(len(slabs[0][1]), *region.shape)
+        for part, values in slabs:
+            result[part.within(region).index] = values
+        return result
 
     @torch.inference_mode()
     def _predict(self, image: Image, core: Region) -> Tensor:
         window = self._window(core, image)
-        x = _read_mirrored(image, window).to(self.device.handle)
+        x = read_mirrored(image, window).to(self.device.handle)
         keep = core.within(window)
         total: Tensor | None = None
         for orientation in ORIENTATIONS[: self.tta]:
@@ -126,7 +145,7 @@ class Predictor:
         return total.div_(self.tta) if self.tta > 1 else total
 
 
-def _read_mirrored(image: Image, window: Region) -> Tensor:
+def read_mirrored(image: Image, window: Region) -> Tensor:
     """Windows start inside the volume, but may end beyond it."""
     inside = window & Region.of(image.shape)
     overhang = np.subtract(window.stop, inside.stop)

@@ -15,6 +15,7 @@ import starfile
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
+from tomoloop.geometry import format_shape
 from tomoloop.io.documents import read_text
 from tomoloop.io.pairing import candidates, pair
 from tomoloop.io.paths import expand
@@ -26,12 +27,14 @@ SUFFIXES = (".star", ".csv", ".tsv", ".mod")
 NAME_COLUMNS = ["rlnTomoName", "rlnMicrographName"]
 PIXEL_COLUMNS = ["rlnTomoTiltSeriesPixelSize", "rlnPixelSize"]
 
+MAX_SHARE_OUTSIDE = 0.2
+
 Points = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class CentreList:
-    """Each row's place is `pixels` plus `angstroms`, from the corner or the middle. All (z, y, x)."""
+    """Each row lies at (z, y, x) `pixels` plus `angstroms`, from the corner or the middle."""
 
     path: Path
     pixels: Points
@@ -81,6 +84,19 @@ def centres_for(
         np.concatenate([t.in_voxels(volume)[np.isin(t.names or [], names[i])] for t in lists])
         for volume, (i,) in zip(volumes, found, strict=True)
     ]
+
+
+def inside_volume(centres: Points, volume: Volume) -> NDArray[np.bool_]:
+    """Which centres lie in the volume. If many do not, they count in other pixels than its."""
+    inside = ((centres >= -0.5) & (centres < np.subtract(volume.shape, 0.5))).all(axis=1)
+    outside = int((~inside).sum())
+    if outside > max(1, MAX_SHARE_OUTSIDE * len(centres)) or outside == len(centres) > 0:
+        raise TomoloopError(
+            f"{outside} of the {len(centres)} box centres lie outside {volume} "
+            f"({format_shape(volume.shape)}). If they count in other pixels than the tomogram's, "
+            "give the size of those with --boxes-apix."
+        )
+    return np.asarray(inside)
 
 
 def read_centres(path: Path) -> CentreList:

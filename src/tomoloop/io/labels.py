@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region
+from tomoloop.io.arrays import Converted, Voxels
 from tomoloop.io.pairing import pair, words
-from tomoloop.io.volume import Converted, Volume, require_same_shape
+from tomoloop.io.volume import Volume, require_same_shape
 from tomoloop.io.volumes import Source, name_of, open_source
 from tomoloop.settings import LabelSettings
 
@@ -39,15 +40,7 @@ class LabelVolume:
 
     def mask(self, feature: str, settings: LabelSettings) -> Converted:
         """BACKGROUND, FEATURE or IGNORE for each voxel."""
-        wanted = self.values_of(feature, settings)
-
-        def convert(values: NDArray[Any]) -> NDArray[np.uint8]:
-            mask = np.isin(values, wanted, kind="sort").astype(np.uint8)
-            if settings.ignore_label in self.values:
-                mask[values == settings.ignore_label] = IGNORE
-            return mask
-
-        return Converted(self.volume.data, np.uint8, convert)
+        return mask_of(self.volume.data, self.values_of(feature, settings), settings.ignore_label)
 
     def values_of(self, feature: str, settings: LabelSettings) -> list[int]:
         if settings.classes:
@@ -60,6 +53,14 @@ class LabelVolume:
                 f"{wanted[0]}-{wanted[-1]}={feature}), or set one aside with --ignore-label."
             )
         return wanted
+
+
+def mask_of(data: Voxels, wanted: Sequence[int], ignore_label: int | None) -> Converted:
+    def convert(values: NDArray[Any]) -> NDArray[np.uint8]:
+        mask = np.isin(values, wanted, kind="sort").astype(np.uint8)
+        return mask if ignore_label is None else np.where(values == ignore_label, IGNORE, mask)
+
+    return Converted(data, np.uint8, convert)
 
 
 def label_values(volume: Volume) -> list[int]:

@@ -19,7 +19,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region, as_shape, as_vector
-from tomoloop.io.volume import Converted, Volume, cut_short, known_voxel_size
+from tomoloop.io.arrays import Converted
+from tomoloop.io.volume import Volume, cut_short, known_voxel_size
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 MODES = (0, 1, 2, 6, 12)

@@ -6,8 +6,9 @@ import numpy as np
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region
+from tomoloop.io.arrays import Converted
 from tomoloop.io.labels import LabelVolume, summarise
-from tomoloop.io.volume import Converted, Volume
+from tomoloop.io.volume import Volume
 
 SEPARATOR = "__"
 FULL_SCALE = {"int8": 127, "uint16": 255}

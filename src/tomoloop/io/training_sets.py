@@ -13,12 +13,13 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region, Shape, Vector, format_shape
+from tomoloop.io.arrays import OnDisk, Voxels
 from tomoloop.io.atomic import staged
 from tomoloop.io.labels import IGNORE, LabelVolume, summarise
 from tomoloop.io.models import Scaled
 from tomoloop.io.mrc import new_mrc
 from tomoloop.io.paths import is_glob, matches
-from tomoloop.io.volume import Volume, Voxels
+from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import read_volume
 from tomoloop.settings.types import Feature
 
@@ -40,9 +41,11 @@ class Place(BaseModel):
     def region(self) -> Region:
         return Region(self.start, self.stop)
 
-    @property
-    def tomogram(self) -> str:
-        return f"{self.source} {format_shape(self.source_shape)}"
+    def shared_with(self, other: "Place") -> Region | None:
+        if self.source != other.source or self.source_shape != other.source_shape:
+            return None
+        shared = self.region & other.region
+        return shared if shared.size else None
 
 
 class SetMetadata(Scaled):
@@ -73,16 +76,6 @@ class Example:
     @property
     def image(self) -> Voxels:
         return next(iter(self.images.values()))
-
-
-class OnDisk:
-    """An array that is read anew for each slice: a map for each box would run out of handles."""
-
-    def __init__(self, shape: Sequence[int], dtype: DTypeLike, load: Callable[[], Voxels]) -> None:
-        self.shape, self.dtype, self._load = tuple(shape), np.dtype(dtype), load
-
-    def __getitem__(self, index: Any) -> NDArray[Any]:
-        return np.asarray(self._load()[index], self.dtype)
 
 
 @dataclass(frozen=True)

@@ -2,50 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Shape, Vector, as_shape, as_vector, format_shape
-
-
-class Voxels(Protocol):
-    """An array, or anything that can be sliced like one."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-    def __getitem__(self, index: Any) -> Any: ...
-
-
-class Converted:
-    """An array whose values pass through `convert`, voxel by voxel, when it is sliced."""
-
-    def __init__(
-        self, stored: Voxels, dtype: DTypeLike, convert: Callable[[Any], Any] = np.asarray
-    ) -> None:
-        self.stored, self.convert = stored, convert
-        self.shape, self.ndim, self.size = stored.shape, len(stored.shape), math.prod(stored.shape)
-        self.dtype = np.dtype(dtype)
-
-    def __getitem__(self, index: Any) -> NDArray[Any]:
-        return np.asarray(self.convert(np.asarray(self.stored[index])), self.dtype)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self[...], dtype)
-
-
-def turned_about_x(data: Voxels) -> Any:
-    """A view that is rotated by 90°, never mirrored: y becomes z, and z becomes reversed y."""
-    if isinstance(data, Converted):
-        return Converted(turned_about_x(data.stored), data.dtype, data.convert)
-    return np.rot90(np.asarray(data), -1, axes=(0, 1))
+from tomoloop.io.arrays import Voxels
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,9 @@ from tomoloop.settings.networks import Level, UNetSpec
 class Block(nn.Module):
     """Convolution, batch norm and ReLU. Unless it changes the grid, it adds its input."""
 
-    def __init__(self, channels: int, width: int, kernel: Shape, stride: Shape | None = None):
+    def __init__(
+        self, channels: int, width: int, kernel: Shape, stride: Shape | None = None
+    ) -> None:
         super().__init__()
         self.residual = stride is None
         self.stride = stride or (1, 1, 1)
@@ -73,6 +75,12 @@ class UNet(nn.Module):
             x = self.decoders[number](x + _crop(skips.pop(), needs[number]))
         stride = self.levels[0].stride
         return _crop(_unfold(self.head(x), stride), keep.within(needs[0].scaled(stride)))
+
+    def embed(self, x: Tensor) -> Tensor:
+        """The deepest features, one vector for each cell of `multiple` voxels."""
+        for encoder in self.encoders:
+            x = encoder(x)
+        return x
 
     def context(self, region: Region) -> Region:
         """All the input that the output in `region` depends on."""

@@ -14,9 +14,10 @@ from tomoloop.geometry import Vector
 from tomoloop.io.labels import IGNORE
 from tomoloop.ops.orient import ORIENTATIONS, Orientation
 
-WARP_SHARE = 0.25
+WARP_SHARE, BLUR_SHARE, NOISE_SHARE = 0.25, 0.2, 0.2
+MAX_NOISE = 0.5  # in deviations of the tomogram
 MAX_TURN, MAX_TILT = 22.5, 15.0  # degrees about z and about y
-MAX_SCALE, MAX_CONTRAST, MAX_BRIGHTNESS = 1.1, 1.25, 0.1
+MAX_SCALE, MAX_CONTRAST, MAX_BRIGHTNESS = 1.1, 1.25, 0.3
 
 
 def augment(
@@ -30,9 +31,22 @@ def augment(
         thick = extent[0] >= extent[1:].max() / 3 and voxel_size[0] < 2 * voxel_size[2]
         matrices = np.stack([_random_matrix(rng, tilt=bool(thick)) for _ in chosen])
         images[chosen], labels[chosen] = warp(images[chosen], labels[chosen], matrices, voxel_size)
+    degrade(images, rng)
     draws = rng.uniform(-1, 1, (2, len(images), 1, 1, 1, 1)).astype(np.float32)
     contrast, brightness = torch.from_numpy(draws).to(images.device)
     return images.mul_(MAX_CONTRAST**contrast).add_(MAX_BRIGHTNESS * brightness), labels
+
+
+def degrade(images: Tensor, rng: np.random.Generator) -> None:
+    """Blur or sharpen some crops within their slices, and add noise to some. In place."""
+    for image in images:
+        if rng.random() < BLUR_SHARE:
+            blurred = functional.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
+            image.lerp_(blurred, rng.uniform(-0.7, 1))
+        if rng.random() < NOISE_SHARE:
+            source = torch.Generator(image.device).manual_seed(int(rng.integers(2**31)))
+            noise = torch.randn(image.shape, generator=source, device=image.device)
+            image.add_(noise, alpha=rng.uniform(0, MAX_NOISE))
 
 
 def reorient(images: Tensor, labels: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,9 @@
 """The segmentation loss, in two steps so that batches can be pooled: sums, then ratios."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from tomoloop.io.labels import FEATURE, IGNORE
 
@@ -12,26 +13,33 @@ VOXELS, ENTROPY, TRUE, SOFT_FOUND, SOFT_HITS, FOUND, HITS = range(7)
 
 def tally(logits: Tensor, labels: Tensor) -> Tensor:
     """(features, 7) sums over the supervised voxels of (batch, features, z, y, x) inputs."""
-    return _Tally.apply(logits.float().flatten(2), labels.flatten(2))  # type: ignore[no-any-return]
+    return _Tally.apply(logits.float().flatten(2), labels.flatten(2))
 
 
 class _Tally(torch.autograd.Function):
     """With a gradient by hand: autograd's many full-size temporaries cost a third of a CPU step."""
 
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, logits: Tensor, labels: Tensor) -> Tensor:
-        supervised, true = (labels != IGNORE).float(), (labels == FEATURE).float()
+    def forward(ctx: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        # Comparisons are several times slower than these bit tests.
+        true, supervised = (labels & FEATURE).float(), (~labels & IGNORE).float().div_(IGNORE)
         soft = logits.sigmoid().mul_(supervised)
-        found = soft.round()
-        entropy = functional.softplus(logits).mul_(supervised).addcmul_(logits, true, value=-1)
         ctx.save_for_backward(soft, true)
-        terms = supervised, entropy, true, soft, soft * true, found, found * true
-        return torch.stack([term.sum(2).sum(0) for term in terms], dim=1)
+
+        def total(values: Tensor) -> Tensor:
+            return values.sum(2).sum(0)
+
+        sums = {VOXELS: total(supervised), TRUE: total(true), SOFT_FOUND: total(soft)}
+        scratch = supervised
+        sums[SOFT_HITS] = total(torch.mul(soft, true, out=scratch))
+        sums[HITS] = total(scratch.round_())
+        sums[FOUND] = total(torch.round(soft, out=scratch))
+        right = torch.add(soft, true, out=scratch).sub_(1).abs_()
+        sums[ENTROPY] = -total(right.clamp_(min=1e-7).log_())
+        return torch.stack([sums[column] for column in sorted(sums)], dim=1)
 
     @staticmethod
-    def backward(
-        ctx: torch.autograd.function.BackwardCFunction, *grads: Tensor
-    ) -> tuple[Tensor, None]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         soft, true = ctx.saved_tensors
         weight = grads[0].T[..., None]
         slope = torch.addcmul(soft, soft, soft, value=-1)

@@ -60,6 +60,8 @@ class ExtractSettings(ReadSettings, LabelSettings):
 
     data: Sources = Field(default_factory=list)
     """Tomograms: files, folders, globs or .txt lists."""
+    project: Location | None = None
+    """A project folder: take its annotations and boxes instead of --data and --labels."""
     output: Location
     """The folder of the new training set."""
     size: Size | None = None
@@ -72,7 +74,7 @@ class ExtractSettings(ReadSettings, LabelSettings):
     """Box centres as STAR, CSV or IMOD model files. By default boxes cover the whole volume."""
     boxes_apix: Angstrom | None = None
     """The size in Å of the pixels that --boxes counts in, if the file does not say."""
-    max_boxes: int = Field(64, ge=1, le=100_000)
+    max_boxes: int = Field(default=64, ge=1, le=100_000)
     """The most boxes to take from one tomogram when they cover the whole volume."""
     flavour: Flavours = Field(default_factory=dict)
     """Other versions of the tomograms (denoised, halves) as NAME=PATH..., mixed in training."""
@@ -87,7 +89,7 @@ class PredictSettings(ReadSettings):
     """A run folder or a weights file."""
     features: Features = Field(default_factory=list)
     """Which of the model's features to segment. By default all."""
-    tta: int = Field(1, ge=1, le=16)
+    tta: int = Field(default=1, ge=1, le=16)
     """Average over this many orientations: a little more accurate, and that many times slower."""
     tile: Size | None = None
     """Voxels to predict at a time, as ZxYxX. It changes memory and speed, never the result."""
@@ -113,7 +115,7 @@ class EvaluateSettings(LabelSettings):
 
     prediction: Sources = Field(min_length=1)
     """Segmentations: files, folders, globs or .txt lists."""
-    tolerance: float = Field(2, ge=0, le=20)
+    tolerance: float = Field(default=2, ge=0, le=20)
     """In the tolerant scores, a voxel is right if it lies within this many voxels of a match."""
     output: Location | None = None
     """A folder for evaluation.json, evaluation.csv and evaluation.png."""

@@ -22,15 +22,15 @@ class LoopSettings(Settings):
     """The model's name."""
     output: Location | None = None
     """The run folder. By default `./<title>/`."""
-    minutes: float | None = Field(None, gt=0, le=100_000)
+    minutes: float | None = Field(default=None, gt=0, le=100_000)
     """Train for this long. With neither this nor --epochs, for 5 minutes."""
-    epochs: int | None = Field(None, ge=1, le=1_000_000)
+    epochs: int | None = Field(default=None, ge=1, le=1_000_000)
     """Train for this many epochs."""
-    steps_per_epoch: int = Field(100, ge=1, le=100_000)
+    steps_per_epoch: int = Field(default=100, ge=1, le=100_000)
     """Batches between two validations and checkpoints."""
-    learning_rate: float = Field(1e-2, gt=0, le=1)
+    learning_rate: float = Field(default=1e-2, gt=0, le=1)
     """The highest learning rate. It warms up, holds, then falls to zero as the budget ends."""
-    seed: int = Field(0, ge=0, le=2**31 - 1)
+    seed: int = Field(default=0, ge=0, le=2**31 - 1)
     """Seeds the first weights, the validation split, the crops and their augmentation."""
     resume: bool = False
     """Go on with the interrupted run in the run folder, with its saved settings."""
@@ -53,23 +53,25 @@ class TrainSettings(LoopSettings):
 
     data: Locations = Field(default_factory=list)
     """Training sets, or folders of them."""
+    project: Location | None = None
+    """A project folder: train on its annotations and imported sets."""
     arch: Architecture = "auto"
     """The network's size. auto is small on a CPU, medium on Apple GPUs and large with CUDA."""
     weights: Location | None = None
     """Fine-tune this model instead of starting from random weights."""
     size: Size | None = None
     """Size of the random crops as ZxYxX. By default it suits the network and the boxes."""
-    batch_size: int | None = Field(None, ge=1, le=1024)
+    batch_size: int | None = Field(default=None, ge=1, le=1024)
     """Crops in a batch. By default it suits the network."""
     apix: Angstrom | None = None
     """The model's voxel size in Å. Sets at another are resampled; sets with none are given it."""
-    bce: float = Field(1.0, ge=0, le=100)
+    bce: float = Field(default=1.0, ge=0, le=100)
     """Weight of binary cross-entropy in the loss."""
-    dice: float = Field(1.0, ge=0, le=100)
+    dice: float = Field(default=1.0, ge=0, le=100)
     """Weight of the Dice loss."""
-    foreground: float = Field(0.6, ge=0, le=1)
+    foreground: float = Field(default=0.6, ge=0, le=1)
     """Share of the crops that are centred near a feature."""
-    validation: float = Field(0.1, ge=0, le=0.5)
+    validation: float = Field(default=0.1, ge=0, le=0.5)
     """Share of the boxes that are held out for validation."""
     augment: bool = True
     """Flip, turn, tilt, scale and shade the crops, and mix their flavours."""

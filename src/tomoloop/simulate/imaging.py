@@ -31,14 +31,14 @@ def image_halves(
     ctf = np.abs(np.sin(np.pi * WAVELENGTH * defocus * squared + AMPLITUDE_CONTRAST))
 
     def reconstruct(volume: Array, transfer: Array | float) -> Array:
-        spectrum = fft.rfftn(volume, workers=-1) * (transfer * measured)
+        spectrum = fft.rfftn(volume, workers=-1) * transfer * measured
         return fft.irfftn(spectrum, shape, workers=-1).astype(np.float32)
 
     clean = -reconstruct(density - density.mean(), ctf * np.exp(-B_FACTOR * squared / 4))
     clean /= clean.std()
 
     def half() -> Array:
-        noise = reconstruct(rng.standard_normal(shape, dtype=np.float32), np.float32(1))
+        noise = reconstruct(rng.standard_normal(shape, dtype=np.float32), 1.0)
         return clean + noise * np.float32(np.sqrt(2 / snr) / noise.std())
 
     return clean, half(), half()

@@ -1,6 +1,6 @@
 """A tomogram as networks see it. Training and prediction both read through this one class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.geometry import Region, Vector, format_shape
-from tomoloop.io.volume import Volume, turned_about_x
+from tomoloop.io.arrays import turned_about_x
+from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
 from tomoloop.settings import ReadSettings
@@ -61,6 +62,15 @@ class Tomogram:
         """(1, z, y, x) values of a region inside `shape`."""
         return self._resampler.read(self._read_native, region)
 
+    def to_native(self, region: Region) -> Region:
+        """The file's voxels that a region of the resampled grid covers."""
+        return region.scaled(np.divide(self.native_shape, self.shape)) & Region.of(
+            self.native_shape
+        )
+
+    def from_native(self, region: Region) -> Region:
+        return region.scaled(np.divide(self.shape, self.native_shape)) & Region.of(self.shape)
+
     def _read_native(self, region: Region) -> Tensor:
         values = np.asarray(self.volume.data[region.index])
         return torch.from_numpy(np.ascontiguousarray(self.normalisation.apply(values)))[None]
@@ -90,3 +100,16 @@ class Tomogram:
             f"resampled from {self.volume.voxel_size[2]:.4g} Å ({format_shape(self.native_shape)}) "
             f"to {self.voxel_size[2]:.4g} Å ({format_shape(self.shape)})"
         )
+
+
+def common_voxel_size(
+    sizes: Iterable[Vector | None], apix: float | None = None, apix_z: float | None = None
+) -> Vector | None:
+    """What was asked for or else, of the tomograms' own, the middle one."""
+    if apix:
+        return apix_z or apix, apix, apix
+    known = sorted((size for size in sizes if size), key=lambda size: size[::-1])
+    if not known:
+        return (apix_z, apix_z, apix_z) if apix_z else None
+    z, _, x = known[len(known) // 2]
+    return apix_z or z, x, x

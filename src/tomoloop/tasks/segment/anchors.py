@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.geometry import Region, Shape, as_shape, format_shape
-from tomoloop.io.labels import FEATURE, IGNORE
-from tomoloop.io.training_sets import Example
+from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.io.labels import BACKGROUND, FEATURE, IGNORE
+from tomoloop.io.training_sets import Example, Place
 
 SAMPLES = 1024
 
@@ -40,6 +40,7 @@ class IndexedExample:
     bounds: Region
     """The smallest region that holds every supervised voxel."""
     features: dict[str, Anchors]
+    with_background: frozenset[str]
     hidden: tuple[Region, ...] = ()
     """Parts that validation boxes also cover. Training sees neither their image nor labels."""
 
@@ -53,19 +54,17 @@ class IndexedExample:
             (span.max(initial=-1) + 1 for span in spans),
         )
         features = {feature: Anchors.of(mask == FEATURE) for feature, mask in labels.items()}
-        return cls(example, Anchors.of(supervised), bounds, features)
+        with_background = frozenset(f for f, mask in labels.items() if BACKGROUND in mask)
+        return cls(example, Anchors.of(supervised), bounds, features, with_background)
 
     @property
     def shape(self) -> Shape:
         return as_shape(self.example.image.shape)
 
     @property
-    def key(self) -> str:
+    def key(self) -> Place | str:
         """The same for the same box, whichever set or run it is in."""
-        place = self.example.place
-        if place is None:
-            return self.example.name
-        return f"{place.tomogram} {format_shape(place.region.shape)} at {place.start}"
+        return self.example.place or self.example.name
 
     def voxels_of(self, feature: str) -> float:
         return self.features[feature].voxels if feature in self.features else 0
@@ -75,11 +74,10 @@ class IndexedExample:
         mine, theirs = self.example.place, other.example.place
         if not (mine and theirs):
             return Region.of(self.shape) if self.key == other.key else None
-        if mine.source != theirs.source or mine.source_shape != theirs.source_shape:
-            return None
-        shared = mine.region & theirs.region
-        zoom = np.divide(self.shape, mine.region.shape)
-        return shared.within(mine.region).scaled(zoom) if shared.size else None
+        shared = mine.shared_with(theirs)
+        return shared and shared.within(mine.region).scaled(
+            np.divide(self.shape, mine.region.shape)
+        )
 
     def without(self, other: "IndexedExample") -> "IndexedExample":
         region = self.overlap(other)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import FEATURE, IGNORE
 from tomoloop.io.training_sets import Example, Place
-from tomoloop.io.volume import Voxels
 from tomoloop.ops.resample import Resampler
 from tomoloop.tasks.tomogram import Tomogram
 
@@ -36,16 +37,37 @@ def centred_size(shapes: Sequence[Shape]) -> Shape:
     return as_shape(np.minimum(CENTRED_BOX, np.max(shapes, axis=0)))
 
 
-def cover(shape: Shape, size: Shape) -> list[Region]:
-    """Evenly spaced boxes over all of a volume. A sliver is not worth another row of them."""
+def cover(region: Region, size: Shape) -> list[Region]:
+    """Evenly spaced boxes over all of a region. A sliver is not worth another row of them."""
 
-    def starts(length: int, edge: int) -> list[int]:
+    def starts(first: int, length: int, edge: int) -> list[int]:
         count = math.ceil(length / edge - 0.1)
         if count <= 1:
-            return [(length - edge) // 2]
-        return np.linspace(0, length - edge, count).round().astype(int).tolist()
+            return [first + (length - edge) // 2]
+        return list(np.linspace(first, first + length - edge, count).round().astype(int))
 
-    return [Region.of(size, start) for start in itertools.product(*map(starts, shape, size))]
+    corners = itertools.product(*map(starts, region.start, region.shape, size))
+    return [Region.of(size, corner) for corner in corners]
+
+
+def cover_supervised(
+    tomogram: Tomogram, masks: Mapping[str, Voxels], region: Region, size: Shape, limit: int
+) -> Job[list[Region]]:
+    """Cover a region, or sample it if that takes more than `limit` boxes."""
+    regions, name = cover(region, size), tomogram.volume.name
+    if len(regions) <= limit:
+        return regions
+    supervised, foreground = [], []
+    for number, box in enumerate(regions):
+        labels = [mask[tomogram.to_native(box).index] for mask in masks.values()]
+        if any((mask != IGNORE).any() for mask in labels):
+            supervised.append(box)
+            foreground.append([np.count_nonzero(mask == FEATURE) for mask in labels])
+        yield Progress(f"Surveying {name}", number / len(regions))
+    if len(supervised) <= limit:
+        return supervised
+    yield Notice(f"{name}: taking {limit} of {len(supervised)} boxes.")
+    return [supervised[index] for index in choose(np.array(foreground), limit)]
 
 
 def choose(foreground: NDArray[np.int64], limit: int) -> list[int]:

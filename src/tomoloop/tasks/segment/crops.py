@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tomoloop.engine.tiling import tiles
 from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import IGNORE
-from tomoloop.io.volume import Voxels
 from tomoloop.tasks.segment.anchors import Anchors, IndexedExample
 
 MIX_SHARE = 0.67

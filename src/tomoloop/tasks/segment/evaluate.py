@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region
+from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import LabelVolume, files_of_feature, pair_labels
 from tomoloop.io.segmentations import probability, split_name
-from tomoloop.io.volume import Voxels
 from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, require_distinct_names
 from tomoloop.ops import metrics
 from tomoloop.settings import EvaluateSettings
@@ -92,7 +92,7 @@ def _pair(settings: EvaluateSettings) -> Job[list[_Case]]:
     if skipped := [feature for feature in groups if feature not in wanted]:
         yield Notice(f"Not scored, for lack of labels: {', '.join(skipped)}.")
 
-    cases = []
+    cases: list[_Case] = []
     for feature in wanted:
         tomograms = [split_name(name_of(source))[0] for source in groups[feature]]
         stand_ins = [

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, Vector, as_shape
-from tomoloop.io.training_sets import UNNAMED, Example, OnDisk, TrainingSet, find_sets, read_set
-from tomoloop.io.volume import Volume, Voxels
+from tomoloop.io.arrays import OnDisk, Voxels
+from tomoloop.io.training_sets import UNNAMED, Example, TrainingSet, find_sets, read_set
+from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
 from tomoloop.tasks.segment.boxes import resample_labels
@@ -35,8 +36,6 @@ def load_examples(
     paths: Sequence[Path], default_feature: str, apix: float | None, model_size: Vector | None
 ) -> Job[Examples]:
     """`model_size` is the voxel size of a model that is being fine-tuned."""
-    if not paths:
-        raise TomoloopError("Give one or more training sets with --data.")
     sets = [read_set(path) for path in find_sets(paths)]
     voxel_size = _voxel_size(sets, apix, model_size)
     unnamed = _name_for_unnamed(sets, default_feature)

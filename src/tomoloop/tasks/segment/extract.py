@@ -1,7 +1,6 @@
 """Tomograms and labels to a training set."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,18 +9,20 @@ import numpy as np
 from tomoloop.engine.batch import protect_inputs
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
-from tomoloop.geometry import Region, Shape, Vector, as_vector, format_shape
-from tomoloop.io.centres import Points, centres_for
+from tomoloop.geometry import Region, Shape, Vector, format_shape
+from tomoloop.io.arrays import Voxels, turned_about_x
+from tomoloop.io.centres import Points, centres_for, inside_volume
 from tomoloop.io.labels import FEATURE, IGNORE, LabelVolume, pair_labels, summarise
 from tomoloop.io.pairing import pair
+from tomoloop.io.project.folder import Project
 from tomoloop.io.training_sets import MAIN, check_output, new_set
-from tomoloop.io.volume import Volume, Voxels, require_same_shape, turned_about_x
+from tomoloop.io.volume import Volume, require_same_shape
 from tomoloop.io.volumes import Source, find_volumes, open_source, require_distinct_names
 from tomoloop.settings import ExtractSettings
+from tomoloop.settings.base import flag
 from tomoloop.tasks.segment import boxes
-from tomoloop.tasks.tomogram import Tomogram, upright, with_true_voxel_size
-
-MAX_SHARE_OUTSIDE = 0.2
+from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
+from tomoloop.tasks.tomogram import Tomogram, common_voxel_size, upright, with_true_voxel_size
 
 
 @dataclass(frozen=True)
@@ -34,29 +35,35 @@ class _Inputs:
 
 
 def extract(settings: ExtractSettings) -> Job[Path]:
+    if settings.project:
+        return (yield from extract_project(Project(settings.project), settings))
     inputs = _pair_inputs(settings)
     for one in inputs:
         partners = dict.fromkeys(map(str, [*one.labels.values(), *one.flavours.values()]))
         yield Notice(f"{one.source} + {', '.join(partners)}")
     volumes = [with_true_voxel_size(open_source(one.source), settings) for one in inputs]
-    voxel_size = common_voxel_size([upright(volume, settings) for volume in volumes], settings)
+    voxel_size = common_voxel_size(
+        [upright(volume, settings).voxel_size for volume in volumes], settings.apix, settings.apix_z
+    )
     tomograms = [Tomogram(volume, settings, voxel_size) for volume in volumes]
     centres = centres_for(volumes, settings.boxes, settings.boxes_apix) if settings.boxes else None
     default_size = boxes.covering_size if centres is None else boxes.centred_size
     size = settings.size or default_size([tomogram.shape for tomogram in tomograms])
 
-    holding: Counter[str | None] = Counter()
+    holding: Counter[str] = Counter()
     total = 0
     with new_set(settings.output, settings.features, voxel_size) as add:
         for number, (one, tomogram) in enumerate(zip(inputs, tomograms, strict=True)):
             yield from tomogram.notices()
             masks = yield from _masks(one, volumes[number], settings)
             flavours = {MAIN: tomogram} | {
-                name: flavour_of(volumes[number], open_source(source), settings, voxel_size)
+                name: _flavour(volumes[number], open_source(source), settings, voxel_size)
                 for name, source in one.flavours.items()
             }
             if centres is None:
-                regions = yield from _cover(tomogram, masks, size, settings.max_boxes)
+                regions = yield from boxes.cover_supervised(
+                    tomogram, masks, Region.of(tomogram.shape), size, settings.max_boxes
+                )
             else:
                 regions = yield from _centre(tomogram, centres[number], size, settings.rotate_x)
             for index, region in enumerate(regions):
@@ -65,7 +72,7 @@ def extract(settings: ExtractSettings) -> Job[Path]:
                 if any((mask != IGNORE).any() for mask in labels.values()):
                     add(example)
                     total += 1
-                    holding.update([f for f, mask in labels.items() if FEATURE in mask] or [None])
+                    holding.update([f for f, mask in labels.items() if FEATURE in mask] or [""])
                 yield Progress("Extracting", (number + (index + 1) / len(regions)) / len(inputs))
         if missing := [feature for feature in settings.features if not holding[feature]]:
             if not total or len(missing) < len(settings.features) or settings.classes:
@@ -77,23 +84,32 @@ def extract(settings: ExtractSettings) -> Job[Path]:
     contents = ", ".join(f"{holding[f]} with {f}" for f in settings.features)
     yield Notice(
         f"Wrote {total} boxes of {format_shape(size)} to {settings.output}: "
-        f"{contents}, {holding[None]} empty."
+        f"{contents}, {holding['']} empty."
     )
     return settings.output
 
 
-def common_voxel_size(volumes: Sequence[Volume], settings: ExtractSettings) -> Vector | None:
-    """What was asked for or else, of the tomograms' own, the middle one."""
-    sizes = sorted((v.voxel_size for v in volumes if v.voxel_size), key=lambda size: size[::-1])
-    if settings.apix:
-        return as_vector((settings.apix_z or settings.apix, settings.apix, settings.apix))
-    if not sizes:
-        return as_vector([settings.apix_z] * 3) if settings.apix_z else None
-    z, _, x = sizes[len(sizes) // 2]
-    return settings.apix_z or z, x, x
+def extract_project(project: Project, settings: ExtractSettings) -> Job[Path]:
+    """Write the very boxes that training on the project would use."""
+    if others := sorted(
+        settings.model_fields_set - {"project", "output", "apix", "apix_z", "overwrite"}
+    ):
+        raise TomoloopError(f"{flag(others[0])} does not go with --project, which says it all.")
+    check_output(settings.output, settings.overwrite)
+    voxel_size = annotated_voxel_size(project, settings.apix, settings.apix_z)
+    features = project.document.feature_names
+    examples = yield from Annotations(project, features, voxel_size).examples()
+    if not examples:
+        raise TomoloopError(f"{project.folder} has no annotations. Paint or place boxes first.")
+    with new_set(settings.output, features, voxel_size) as add:
+        for number, example in enumerate(examples, 1):
+            add(example)
+            yield Progress("Writing", number / len(examples))
+    yield Notice(f"Wrote {len(examples)} boxes to {settings.output}.")
+    return settings.output
 
 
-def flavour_of(
+def _flavour(
     main: Volume, other: Volume, settings: ExtractSettings, voxel_size: Vector | None
 ) -> Tomogram:
     """Denoisers often lose the header, so a flavour takes its tomogram's voxel size."""
@@ -148,43 +164,12 @@ def _masks(inputs: _Inputs, volume: Volume, settings: ExtractSettings) -> Job[di
     return {f: turned_about_x(mask) if settings.rotate_x else mask for f, mask in masks.items()}
 
 
-def _cover(
-    tomogram: Tomogram, masks: Mapping[str, Voxels], size: Shape, limit: int
-) -> Job[list[Region]]:
-    regions = boxes.cover(tomogram.shape, size)
-    if len(regions) <= limit:
-        return regions
-    zoom, bounds = (
-        np.divide(tomogram.native_shape, tomogram.shape),
-        Region.of(tomogram.native_shape),
-    )
-    supervised, foreground = [], []
-    for number, region in enumerate(regions):
-        labels = [mask[(region.scaled(zoom) & bounds).index] for mask in masks.values()]
-        if any((mask != IGNORE).any() for mask in labels):
-            supervised.append(region)
-            foreground.append([np.count_nonzero(mask == FEATURE) for mask in labels])
-        yield Progress(f"Surveying {tomogram.volume.name}", number / len(regions))
-    if len(supervised) <= limit:
-        return supervised
-    yield Notice(
-        f"{tomogram.volume.name}: taking {limit} of {len(supervised)} boxes (--max-boxes)."
-    )
-    return [supervised[index] for index in boxes.choose(np.array(foreground), limit)]
-
-
 def _centre(tomogram: Tomogram, centres: Points, size: Shape, turned: bool) -> Job[list[Region]]:
     shape, name = tomogram.native_shape, tomogram.volume.name
     if turned:
         centres = np.stack([centres[:, 1], shape[1] - 1 - centres[:, 0], centres[:, 2]], axis=1)
-    inside = ((centres >= -0.5) & (centres < np.subtract(shape, 0.5))).all(axis=1)
+    inside = inside_volume(centres, tomogram.volume)
     if outside := int((~inside).sum()):
-        problem = f"{outside} of the {len(centres)} box centres lie outside {name}"
-        if outside > max(1, MAX_SHARE_OUTSIDE * len(centres)) or not inside.any():
-            raise TomoloopError(
-                f"{problem} ({format_shape(shape)}). If they count in other pixels than the "
-                "tomogram's, give the size of those with --boxes-apix."
-            )
-        yield Notice(f"{problem} and are left out.", warning=True)
+        yield Notice(f"Left out {outside} box centres that lie outside {name}.", warning=True)
     resampled = (centres[inside] + 0.5) * np.divide(tomogram.shape, shape) - 0.5
     return list(dict.fromkeys(Region.around(centre, size) for centre in resampled))

@@ -1,14 +1,14 @@
 """A segmentation network together with its card."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from tomoloop.engine.devices import Device
 from tomoloop.engine.predict import Predictor
-from tomoloop.engine.runs import to_arrays, to_tensors
+from tomoloop.engine.tensors import to_arrays, to_tensors
 from tomoloop.errors import TomoloopError
 from tomoloop.io.models import ModelCard, digest, read_model, write_model
 from tomoloop.networks.unet import UNet
@@ -70,3 +70,9 @@ class Model:
         """Predicts probabilities with a snapshot of the weights."""
         network = device.place(self.network.for_prediction())
         return Predictor(network, device, lambda logits, _: logits.sigmoid_(), tta, self.card.crop)
+
+    def quick_predictor(self, device: Device, tta: int = 1) -> Predictor:
+        """For previews: in training's precision, with only as much context as a crop has."""
+        device = replace(device, prediction_dtype=device.training_dtype)
+        depth, height, width = self.card.crop
+        return replace(self.predictor(device, tta), reach=(depth * 3 // 8, height // 2, width // 2))

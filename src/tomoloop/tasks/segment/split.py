@@ -8,9 +8,10 @@ from typing import ClassVar
 from pydantic import Field
 
 from tomoloop.io.documents import Document
+from tomoloop.io.training_sets import Place
 from tomoloop.tasks.segment.anchors import IndexedExample
 
-MIN_BOXES = 6
+MIN_BOXES, MAX_HELD_OUT = 6, 32
 FILE_NAME = "split.json"
 
 Boxes = list[IndexedExample]
@@ -20,8 +21,8 @@ class Split(Document):
     """A box never changes sides: one that a model has trained on cannot validate it later."""
 
     kind: ClassVar[str] = "validation split"
-    training: list[str] = Field(default_factory=list)
-    validation: list[str] = Field(default_factory=list)
+    training: list[Place | str] = Field(default_factory=list)
+    validation: list[Place | str] = Field(default_factory=list)
 
     def assign(
         self, boxes: Sequence[IndexedExample], share: float, seed: int
@@ -45,24 +46,27 @@ class Split(Document):
             if share and box.key in held_keys and affordable(rest := _hide(training, box)):
                 training, validation = rest, [*validation, box]
 
-        trained = [box for box in boxes if box.key in trained_keys]
+        places = [key for key in trained_keys if isinstance(key, Place)]
+        known = trained_keys | held_keys
         fresh = [
             box
             for box in boxes
-            if box not in validation and not any(box.overlap(old) for old in trained)
+            if box.key not in known
+            and not (box.example.place and any(map(box.example.place.shared_with, places)))
         ]
         fresh.sort(key=lambda box: zlib.crc32(f"{seed} {box.key}".encode()))
-        wanted = math.ceil(share * len(boxes) - 0.3) if len(boxes) >= MIN_BOXES else 0
+        wanted = min(MAX_HELD_OUT, math.ceil(share * len(boxes) - 0.3)) * (len(boxes) >= MIN_BOXES)
         while fresh and len(validation) < wanted:
             unseen = [f for f in features if not any(box.voxels_of(f) for box in validation)]
-            box = max(fresh, key=lambda box: sum(box.voxels_of(f) > 0 for f in unseen))  # noqa: B023
+            box = max(fresh, key=lambda box: sum(box.voxels_of(f) > 0 for f in unseen))
             fresh.remove(box)
             shows_something = validation or any(box.voxels_of(f) for f in features)
             if shows_something and affordable(rest := _hide(training, box)):
                 training, validation = rest, [*validation, box]
 
-        self.training = sorted(trained_keys | {box.key for box in training})
-        self.validation = sorted((held_keys | {box.key for box in validation}) - set(self.training))
+        trained_keys |= {box.key for box in training}
+        held_keys = (held_keys | {box.key for box in validation}) - trained_keys
+        self.training, self.validation = sorted(trained_keys, key=str), sorted(held_keys, key=str)
         return training, validation
 
 

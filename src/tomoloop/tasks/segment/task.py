@@ -44,13 +44,21 @@ class SegmentationTask:
                 f"No box holds any {' or '.join(missing)}, so there is nothing to learn. "
                 "Add boxes where it is labelled."
             )
+        if lacking := [
+            feature
+            for feature in self.features
+            if feature not in missing and not any(feature in box.with_background for box in boxes)
+        ]:
+            raise TomoloopError(
+                f"Nothing is labelled as not {lacking[0]}, so a model would find it everywhere. "
+                "Vouch for some background, with a box or the background brush."
+            )
         training, validation = self.split.assign(
             boxes, self.settings.validation, self.settings.seed
         )
         self._sampler = CropSampler(training, self.features, self.settings.foreground)
         crop, multiple = self.model.card.crop, self.network.multiple
         self._patches = validation_patches(validation, self.features, crop, multiple)
-        self.validation_keys = {box.key for box in validation}
 
         notices = [Notice(f"Boxes: {len(training)} to train on, {len(validation)} for validation.")]
         warnings = [
@@ -62,9 +70,8 @@ class SegmentationTask:
                 "with the feature in several). The scores are on training data only."
             )
         if all(any(box.voxels_of(f) for f in self.features) for box in training):
-            warnings.append(
-                "Every box holds a feature. If the result has false positives in ice or vacuum, "
-                "add boxes there."
+            notices.append(
+                Notice("No box is all background. If ice or vacuum lights up, add some.")
             )
         return notices + [Notice(text, warning=True) for text in warnings]
 

@@ -7,14 +7,16 @@ import numpy as np
 
 from tomoloop.engine.devices import Device, choose_device
 from tomoloop.engine.loop import Trainer
-from tomoloop.engine.runs import RunFolder
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Finished, Job, Notice
 from tomoloop.geometry import as_shape, format_shape
 from tomoloop.io.models import ModelCard, find_weights
+from tomoloop.io.project.folder import Project
+from tomoloop.io.runs import RunFolder
 from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment import split as splits
+from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.segment.examples import Examples, load_examples
 from tomoloop.tasks.segment.model import Model
 from tomoloop.tasks.segment.task import SegmentationTask
@@ -24,21 +26,42 @@ FINE_TUNING_RATE = 3e-3
 
 def train(settings: TrainSettings, stop: threading.Event | None = None) -> Job[Finished]:
     settings, device, parent = prepare(settings)
-    only_feature = (
-        parent.card.features[0] if parent else settings.title.replace("__", "_").lstrip("_")
-    )
-    examples = yield from load_examples(
-        settings.data, only_feature, settings.apix, parent.card.voxel_size if parent else None
-    )
+    project = Project(settings.project) if settings.project else None
+    examples, _ = yield from gather(settings, parent, project)
     task = yield from new_task(settings, device, parent, examples)
     finished = yield from Trainer(task, settings, device).run(stop)
     yield from diagnose(finished)
     return finished
 
 
+def gather(
+    settings: TrainSettings, parent: Model | None, project: Project | None
+) -> Job[tuple[Examples, Annotations | None]]:
+    """The examples of all sets and of the project, and the means to cut the project's again."""
+    voxel_size = parent.card.voxel_size if parent else None
+    known = parent.card.features if parent else [settings.title.replace("__", "_").lstrip("_")]
+    if project is None:
+        if not settings.data:
+            raise TomoloopError("Give training sets with --data, or a --project.")
+        return (yield from load_examples(settings.data, known[0], settings.apix, voxel_size)), None
+
+    features = known if settings.resume else project.document.feature_names
+    if not features:
+        raise TomoloopError("The project has no features yet. Add one, and paint some of it.")
+    if settings.apix or not voxel_size:
+        voxel_size = annotated_voxel_size(project, settings.apix)
+    paths = [*settings.data, *map(project.resolve, project.document.training_sets)]
+    sets = yield from load_examples(paths, features[0], settings.apix, voxel_size)
+    annotations = Annotations(project, features, sets.voxel_size, also=sets.items)
+    items = yield from annotations.examples()
+    return Examples(
+        items, list(dict.fromkeys(features + sets.features)), sets.voxel_size
+    ), annotations
+
+
 def prepare(settings: TrainSettings) -> tuple[TrainSettings, Device, Model | None]:
     """The settings in force, the device, and the model that training starts from, if any."""
-    folder = RunFolder(settings)
+    folder = RunFolder(settings.folder, settings.title)
     settings = folder.check(settings)
     device = choose_device(settings.gpu)
     if settings.resume:
@@ -61,6 +84,8 @@ def prepare(settings: TrainSettings) -> tuple[TrainSettings, Device, Model | Non
 def new_task(
     settings: TrainSettings, device: Device, parent: Model | None, examples: Examples
 ) -> Job[SegmentationTask]:
+    if not examples.items:
+        raise TomoloopError("Nothing is annotated yet. Paint a feature and put a box around it.")
     if settings.resume and parent:
         if not set(examples.features) <= set(parent.card.features):
             raise TomoloopError(

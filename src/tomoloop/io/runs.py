@@ -1,13 +1,12 @@
 """The run folder: best weights, log, settings and what resuming needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import ConfigDict, Field
-from torch import Tensor, from_numpy
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Epoch
@@ -22,7 +21,7 @@ OF_ONE_START = {"resume", "output", "gpu"}
 
 
 class RunState(Document):
-    """How far a run has come. The tensors that go with it are stored beside it."""
+    """How far a run has come. The arrays that go with it are stored beside it."""
 
     model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
     kind: ClassVar[str] = "resume state"
@@ -34,9 +33,9 @@ class RunState(Document):
 
 
 class RunFolder:
-    def __init__(self, settings: LoopSettings) -> None:
-        self.path = settings.folder
-        self.weights = self.path / f"{settings.title}.safetensors"
+    def __init__(self, path: Path, title: str) -> None:
+        self.path = path
+        self.weights = self.path / f"{title}.safetensors"
         self.log = self.path / "training_log.csv"
         self.settings = self.path / "settings.toml"
         self.state = self.path / "resume.state"
@@ -58,7 +57,9 @@ class RunFolder:
         saved, given = read_settings(self.settings), _absolute(settings.given())
         started = type(settings).parse(saved)
         # Sets move, from a cluster's scratch disk for instance, and may be named anew.
-        for name in given.keys() - settings.alternatives - OF_ONE_START - {"data", "weights"}:
+        for name in (
+            given.keys() - settings.alternatives - OF_ONE_START - {"data", "project", "weights"}
+        ):
             if given[name] != getattr(started, name):
                 raise TomoloopError(
                     f"{self.path} was started with {flag(name)} {getattr(started, name)}, and "
@@ -81,22 +82,14 @@ class RunFolder:
             write_settings(self.settings, resolved, exclude=OF_ONE_START)
             yield
 
-    def save(self, state: RunState, tensors: Mapping[str, Tensor]) -> None:
-        write_arrays(self.state, to_arrays(tensors), state)
+    def save(self, state: RunState, arrays: Arrays) -> None:
+        write_arrays(self.state, arrays, state)
         if state.history:
             write_table(self.log, map(_row, state.history))
 
-    def load(self) -> tuple[RunState, dict[str, Tensor]]:
+    def load(self) -> tuple[RunState, Arrays]:
         arrays, document = read_arrays(self.state)
-        return RunState.parse(document, self.state), to_tensors(arrays)
-
-
-def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
-    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-
-
-def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    return {name: from_numpy(array) for name, array in arrays.items()}
+        return RunState.parse(document, self.state), arrays
 
 
 def _absolute(value: Any) -> Any:

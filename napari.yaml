@@ -1,0 +1,1 @@
+src/tomoloop/napari.yaml

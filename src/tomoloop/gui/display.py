@@ -1,0 +1,67 @@
+"""How volumes look in napari."""
+
+from typing import Any
+
+import numpy as np
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from tomoloop.geometry import Region, Vector, as_shape
+from tomoloop.io.arrays import Computed, Voxels
+
+CLEAR = (0, 0, 0, 0)
+
+
+def placement(voxel_size: Vector | None) -> dict[str, Any]:
+    """Every layer gets both, since one layer without them turns units off for the viewer."""
+    unit = "angstrom" if voxel_size else "pixel"
+    return {"scale": voxel_size or (1, 1, 1), "units": (unit,) * 3}
+
+
+def contrast_limits(data: Voxels) -> tuple[float, float]:
+    """From a few slices, by percentiles, so that neither a hot voxel nor padding decides them."""
+    step = 1 + max(data.shape[1:]) // 512
+    depths = np.unique(np.linspace(0.3, 0.7, 3) * data.shape[0] // 1).astype(int)
+    values = np.concatenate([data[z][::step, ::step].ravel() for z in depths], dtype=np.float64)
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0, 1
+    varied = values[1:][values[1:] != values[:-1]]
+    low, high = np.percentile(varied if varied.size > 100 else values, (0.3, 99.7))
+    return (
+        (float(low), float(high)) if high > low else (float(values.min()), float(values.max()) + 1)
+    )
+
+
+def smoothed(data: Voxels, sigma: float) -> Voxels:
+    """Blurs each slice with its neighbours as it is shown. A whole volume is shown as it is."""
+    if not sigma:
+        return data
+    whole = Region.of(data.shape)
+
+    def read(region: Region) -> NDArray[np.float32]:
+        if min(region.shape) > 1:
+            return np.asarray(data[region.index])
+        axis = int(np.argmin(region.shape))
+        window = region.grown(round(1.5 * sigma) * (np.arange(3) == axis)) & whole
+        distance = np.arange(window.start[axis], window.stop[axis]) - region.start[axis]
+        weights = np.exp(-0.5 * (distance / sigma) ** 2, dtype=np.float32)
+        plane = np.average(np.asarray(data[window.index], np.float32), axis, weights)
+        return np.expand_dims(
+            ndimage.gaussian_filter(np.nan_to_num(plane), sigma, truncate=2.5), axis
+        )
+
+    return Computed(as_shape(data.shape), np.float32, read)
+
+
+def tint(colour: str) -> Colormap:
+    """Clear at the lower contrast limit, then paler than `colour`, to stand apart from paint."""
+    rgb = [0.35 + 0.65 * channel / 255 for channel in bytes.fromhex(colour[1:])]
+    colours = [(*rgb, 0), (*rgb, 0), (*rgb, 0.55), (*rgb, 1)]
+    return Colormap(colours, controls=[0, 0.004, 0.008, 1], name=f"tint {colour}")
+
+
+def label_colours(colours: dict[int, str]) -> DirectLabelColormap:
+    clear: dict[Any, Any] = {None: CLEAR, 0: CLEAR}
+    return DirectLabelColormap(color_dict=clear | colours)

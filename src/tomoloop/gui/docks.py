@@ -1,0 +1,113 @@
+"""The docks that napari offers: one with every step, and one for each."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from qtpy import QtWidgets as qt
+from qtpy.QtCore import QSize, Qt
+
+from tomoloop.gui.pages.annotate import AnnotatePage
+from tomoloop.gui.pages.base import Page
+from tomoloop.gui.pages.data import DataPage
+from tomoloop.gui.pages.predict import PredictPage
+from tomoloop.gui.pages.review import ReviewPage
+from tomoloop.gui.pages.train import TrainPage
+from tomoloop.gui.status import Status
+from tomoloop.gui.widgets import Text, row
+from tomoloop.gui.workspace import Workspace
+
+PAGES: dict[str, type[Page]] = {
+    "Data": DataPage,
+    "Annotate": AnnotatePage,
+    "Train": TrainPage,
+    "Predict": PredictPage,
+    "Review": ReviewPage,
+}
+STYLE = """
+QPushButton[main="true"]:enabled { background: #1f6fc5; color: white; font-weight: bold; }
+QPushButton[main="true"]:hover { background: #2d82dd; }
+QPushButton:checked { background: #1f6fc5; color: white; }
+QCollapsible > QPushButton, QCollapsible > QPushButton:checked { background: transparent; }
+"""
+
+
+class Dock(qt.QWidget):
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self.workspace = Workspace.of(viewer)
+        self.status = Status(self.workspace)
+        self.setStyleSheet(STYLE)
+        self.setMinimumWidth(390)
+        self.setSizePolicy(qt.QSizePolicy.Policy.Preferred, qt.QSizePolicy.Policy.Expanding)
+        self.column = qt.QVBoxLayout(self)
+        self.column.setContentsMargins(4, 4, 4, 4)
+        self.column.setSpacing(4)
+        self.column.addWidget(self.status)
+
+    def sizeHint(self) -> QSize:
+        return QSize(410, 760)
+
+
+class Panel(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.pages: dict[str, Any] = {name: page(self.workspace) for name, page in PAGES.items()}
+        self.tabs = qt.QTabWidget()
+        for name, page in self.pages.items():
+            self.tabs.addTab(page, name)
+        self.hint = Text(style="font-weight: bold;")
+        self.hint.setMinimumHeight(2 * self.fontMetrics().lineSpacing() + 4)
+        self.go = qt.QPushButton(toolTip="Go to the page for the next step.")
+        self.go.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.go.clicked.connect(self._go)
+        self.column.insertLayout(0, row(self.hint, self.go, stretch=[0]))
+        self.column.insertWidget(1, self.tabs, 1)
+        self.workspace.state.changed.connect(self._show_next_step)
+
+    def open(self, paths: Sequence[Path]) -> None:
+        """Open a project or tomograms, on the page that is needed next."""
+        self.workspace.state.act(self.workspace.importer.open, paths)
+        self._go()
+
+    def show_page(self, name: str) -> Any:
+        self.tabs.setCurrentWidget(self.pages[name])
+        return self.pages[name]
+
+    def _go(self) -> None:
+        self.show_page(self.workspace.next_step()[0])
+
+    def _show_next_step(self) -> None:
+        page, text = self.workspace.next_step()
+        self.hint.say(text)
+        self.go.setText(f"{page} ›")
+        self.go.setVisible(self.tabs.currentWidget() is not self.pages[page])
+
+
+class StepDock(Dock):
+    step: ClassVar[str]
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.page = PAGES[self.step](self.workspace)
+        self.column.insertWidget(0, self.page, 1)
+
+
+class DataDock(StepDock):
+    step = "Data"
+
+
+class AnnotateDock(StepDock):
+    step = "Annotate"
+
+
+class TrainDock(StepDock):
+    step = "Train"
+
+
+class PredictDock(StepDock):
+    step = "Predict"
+
+
+class ReviewDock(StepDock):
+    step = "Review"

@@ -1,0 +1,202 @@
+"""Bringing files and open layers into the project."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+
+from tomoloop.errors import USER_ERRORS, TomoloopError
+from tomoloop.events import Failed, Job, Notice, Progress
+from tomoloop.gui.contributions import CLASSES, VOLUME, layer_volume
+from tomoloop.gui.jobs import Work
+from tomoloop.gui.scene import Scene
+from tomoloop.gui.state import State
+from tomoloop.io.arrays import turned_about_x
+from tomoloop.io.project import edits, imports
+from tomoloop.io.project.folder import Project, default_folder, is_project
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import Source, find_volumes, name_of, read_volume, write_volume
+from tomoloop.settings import ExtractSettings, LabelSettings
+from tomoloop.tasks.sample import create_sample_project
+
+
+class Importer:
+    def __init__(self, state: State, scene: Scene) -> None:
+        self.state, self.scene = state, scene
+
+    def open(self, paths: Sequence[Path]) -> None:
+        """A project, or tomograms and folders of them."""
+        if len(paths) == 1 and is_project(paths[0]):
+            self.state.open(paths[0])
+        elif paths:
+            self.add_tomograms(find_volumes(paths))
+
+    def add_tomograms(
+        self, sources: Sequence[Source], then: Callable[[], object] = lambda: None
+    ) -> None:
+        """Volumes that have no file are saved into the project."""
+        if self.state.project is None:
+            self.state.open(default_folder(sources[0]))
+        project = self.state.project
+        assert project
+
+        def add(volumes: list[Volume]) -> None:
+            document = project.document
+            for volume in volumes:
+                try:
+                    document = edits.with_tomogram(project, document, volume)
+                except TomoloopError as error:
+                    self.state.report(error)
+            if volumes:
+                self.state.tomogram_name = volumes[0].name
+            self.state.update(document)
+            then()
+
+        self.state.start_task(Work("Adding tomograms", lambda: _open_all(project, sources), add))
+
+    def add_sample(self) -> None:
+        folder = default_folder(Path("simulated.mrc"))
+        job = create_sample_project(folder, labelled=False)
+        self.state.start_task(Work("Simulating tomograms", lambda: job, self.state.open))
+
+    def add_turned_copy(self) -> None:
+        project, entry = self.state.current()
+        volume, size = project.volume(entry), entry.voxel_size
+        turned_size = size and (size[1], size[0], size[2])
+        self.add_tomograms([Volume(turned_about_x(volume.data), turned_size, f"{entry.name}_rotx")])
+
+    def other_layers(self) -> list[Any]:
+        """Volumes that were opened through napari itself."""
+        layers = (one for one in self.scene.viewer.layers if isinstance(one, Image | Labels))
+        return [one for one in layers if one.ndim == 3 and not self.scene.owns(one)]
+
+    def add_layers(self) -> None:
+        """Images become tomograms. A Labels layer on one's grid is offered for import."""
+        layers = self.other_layers()
+        images = [layer for layer in layers if isinstance(layer, Image)]
+        if not images:
+            raise TomoloopError("No 3D image is open. For a Labels layer, use “Labels…”.")
+
+        def finish() -> None:
+            added = {entry.name for entry in self.state.document.tomograms}
+            for image, source in zip(images, sources, strict=True):
+                if name_of(source) in added and image in self.scene.viewer.layers:
+                    self.scene.viewer.layers.remove(image)
+                    self._follow(image, layers)
+            self.scene.viewer.reset_view()
+
+        sources = [_source_of(image) for image in images]
+        self.add_tomograms(sources, finish)
+
+    def _follow(self, image: Any, layers: Sequence[Any]) -> None:
+        """Keep labels on the voxels that they covered, now that the image lies elsewhere."""
+        shown, corners = self.scene.layer("tomogram"), np.array([(0, 0, 0), image.data.shape])
+        for labels in layers:
+            if (
+                shown is None
+                or not isinstance(labels, Labels)
+                or labels.data.shape != shown.data.shape
+            ):
+                continue
+            if all(np.allclose(labels.data_to_world(c), image.data_to_world(c)) for c in corners):
+                labels.scale, labels.translate, labels.units = shown.scale, (0, 0, 0), shown.units
+                if classes := labels.metadata.get(CLASSES):
+                    self.import_layer(labels, {"classes": classes}, "annotation")
+
+    def import_layer(self, layer: Any, options: dict[str, Any], use: str) -> None:
+        shown = self.scene.layer("tomogram")
+        corners = (0, 0, 0), layer.data.shape
+        plain = all(np.allclose(layer.data_to_world(c), c) for c in corners)
+        if not (
+            plain
+            or all(
+                np.allclose(layer.data_to_world(c), shown.data_to_world(c), rtol=0.01)
+                for c in corners
+            )
+        ):
+            raise TomoloopError(
+                f"{layer.name} does not lie on the tomogram's voxels. Reset its transform."
+            )
+        volume = Volume(layer.data, name=self.state.current()[1].name)
+        self.import_labels([volume], options, use)
+        layer.visible = False
+
+    def import_labels(self, files: Sequence[Source], options: dict[str, Any], use: str) -> None:
+        """`use` is annotation (all of it is vouched for), paint (none is) or reference."""
+        project, entry = self.state.current()
+        settings = LabelSettings.parse({**options, "labels": list(files)})
+        if use == "reference" and any(isinstance(file, Volume) for file in files):
+            raise TomoloopError("A reference must be a file. Save the layer, and import that.")
+
+        def checked(found: list[imports.Found]) -> None:
+            self.state.update(edits.with_features(project.document, settings.features))
+            if use == "reference":
+                self.state.update(imports.with_references(project, found))
+                self.state.say(f"Added reference labels for {', '.join(settings.features)}.")
+                return
+            job = imports.paint_labels(project, found)
+            self.state.start_task(
+                Work("Importing", lambda: job, lambda _: painted(found), on_end=redraw)
+            )
+
+        def redraw() -> None:
+            if (layer := self.scene.layer("annotations")) is not None:
+                layer.refresh()
+
+        def painted(found: list[imports.Found]) -> None:
+            if use == "annotation":
+                self.state.update(imports.with_whole_volume_boxes(project.document, found))
+            self.state.say(f"Imported the labels of {', '.join(settings.features)}.")
+
+        self.state.start_task(
+            Work("Reading labels", lambda: imports.find_labels(project, settings, entry), checked)
+        )
+
+    def export_set(self, folder: Path) -> None:
+        project, _ = self.state.current()
+        settings = ExtractSettings(project=project.folder, output=folder)
+
+        def start() -> Job[Path]:
+            from tomoloop.tasks.segment.extract import extract_project
+
+            return extract_project(project, settings)
+
+        self.state.start_task(Work("Extracting", start))
+
+
+def _source_of(layer: Any) -> Source:
+    original = layer.metadata.get(VOLUME)
+    if original and original.path and layer.data is original.data:
+        return Path(original.path)
+    volume = layer_volume(*layer.as_layer_data_tuple()[:2])
+    return replace(
+        volume, name="".join(c if c.isalnum() or c in " -_" else "_" for c in volume.name)
+    )
+
+
+def _open_all(project: Project, sources: Sequence[Source]) -> Job[list[Volume]]:
+    volumes = []
+    for number, source in enumerate(sources):
+        yield Progress("Adding tomograms", number / len(sources))
+        try:
+            path = (
+                source
+                if isinstance(source, Path)
+                else project.folder / "tomograms" / f"{source.name}.mrc"
+            )
+            if isinstance(source, Volume):
+                if path.exists():
+                    raise TomoloopError(f"The project already has {path}. Rename the layer.")
+                write_volume(path, source)
+            volumes.append(read_volume(path))
+        except USER_ERRORS as error:
+            yield Failed(name_of(source), str(error))
+            continue
+        if volumes[-1].thin_along_y:
+            yield Notice(
+                f"{path.name} is thin along y. If y and z are exchanged, use --rotate-x.", True
+            )
+    return volumes

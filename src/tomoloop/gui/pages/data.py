@@ -1,0 +1,227 @@
+"""The project's tomograms, and what can be brought in."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from qtpy import QtWidgets as qt
+
+from tomoloop.geometry import format_shape
+from tomoloop.gui.pages.base import Page
+from tomoloop.gui.pages.labels_dialog import LabelsDialog
+from tomoloop.gui.widgets import Table, Text, ask_files, ask_folder, heading, row, show_value
+from tomoloop.gui.workspace import Workspace
+from tomoloop.io import centres, volumes
+from tomoloop.io.project import edits
+from tomoloop.io.project.document import TomogramEntry
+from tomoloop.io.training_sets import MAIN
+from tomoloop.settings import ReadSettings
+
+SMOOTHING_STEP = 0.25
+
+
+class DataPage(Page):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        state, importer = self.state, workspace.importer
+        self.folder = Text()
+        self.table = Table(
+            "Click a tomogram to show it. Page Up and Page Down step through them.",
+            self.acting(lambda name: state.select(tomogram_name=name)),
+        )
+        self.details = Text()
+        self.flavour = self.choice(
+            "Which version of the tomogram to show. Training mixes all; prediction uses main.",
+            lambda name: state.select(flavour=name),
+        )
+        self.apix = qt.QLineEdit(toolTip="The voxel size in Å. Clear it to use the header's.")
+        self.apix.editingFinished.connect(lambda: state.act(self._set_voxel_size))
+        self.invert = self.check(
+            "Invert contrast",
+            "For display, training and prediction. All tomograms should look alike.",
+            lambda on: state.edit_tomogram(invert=on),
+        )
+        self.smoothing = self.slider(
+            "Blur what you see, to paint on noisy slices. The network sees the original.",
+            0,
+            12,
+            self._smooth,
+        )
+        self.layers = self.button(
+            "Use open layers", "Take the 3D images that are open in napari.", importer.add_layers
+        )
+        self.relink = self.button(
+            "Relink…",
+            "Look for the missing files in a folder.",
+            self._with_folder("Where are the files now?", self._relink),
+            main=True,
+        )
+        self.turn = self.button(
+            "Turn about x",
+            "It is thin along y: add a copy that is rotated by 90°.",
+            importer.add_turned_copy,
+        )
+        self.sample = self.button(
+            "Try the sample", "A new project of two simulated tomograms.", importer.add_sample
+        )
+        self.for_all = self.button(
+            "Set for all", "Also for every tomogram that has no voxel size.", self._set_all
+        )
+        remove = self.button(
+            "Remove", "Take it out of the project. No file is deleted.", self._remove
+        )
+        bring_in = [
+            self.button("Labels…", "Label files or a Labels layer.", self._import_labels),
+            self.button(
+                "Boxes…",
+                "Centres from STAR, CSV or IMOD, as boxes like the Annotate page's.",
+                self._import_boxes,
+            ),
+            self.button("Flavour…", "Other versions: denoised, even, odd.", self._import_flavour),
+            self.button(
+                "Training set…",
+                "Train on it beside the annotations.",
+                self._with_folder("Training set", self._import_set),
+            ),
+        ]
+        export = self.button(
+            "Export training set…",
+            "Extract the annotated boxes in easymode's layout, into an empty folder.",
+            self._with_folder("An empty folder for the set", importer.export_set),
+        )
+        self.needing_tomogram = [
+            self.flavour,
+            self.apix,
+            self.invert,
+            self.smoothing,
+            self.for_all,
+            remove,
+            export,
+            *bring_in,
+        ]
+        self.lay_out(
+            row(
+                self.folder,
+                self.button(
+                    "Open or new…",
+                    "Choose a project's folder, or an empty one for a new project.",
+                    self._with_folder("A project, or an empty folder", state.open),
+                ),
+                stretch=[0],
+            ),
+            row(
+                self.button(
+                    "Add files…",
+                    "MRC or TIFF tomograms. They are never changed.",
+                    self._add_files,
+                    main=True,
+                ),
+                self.button(
+                    "Add folder…",
+                    "Every tomogram in a folder.",
+                    self._with_folder("Tomograms", lambda f: importer.open([f])),
+                ),
+                self.sample,
+                self.layers,
+            ),
+            self.table,
+            row(self.details, self.relink, self.turn, remove, stretch=[0]),
+            row("Voxel size (Å)", self.apix, self.for_all, stretch=[1]),
+            row("Flavour", self.flavour, self.invert, stretch=[1]),
+            row("Smooth the view", self.smoothing, stretch=[1]),
+            heading("Import"),
+            row(*bring_in),
+            export,
+            grow=self.table,
+        )
+
+    def refresh(self) -> None:
+        project, entry, scene = self.state.project, self.state.entry, self.workspace.scene
+        self.folder.say(f"Project: {project.folder.name}" if project else "No project yet")
+        rows = {e.name: self._row(e) for e in self.state.document.tomograms}
+        self.table.fill(("Tomogram", "Å", "Boxes", "Paint", "Result"), rows, entry and entry.name)
+        open_layers = bool(self.workspace.importer.other_layers())
+        self.layers.setVisible(open_layers)
+        self.sample.setVisible(not open_layers)
+        self.relink.setVisible(bool(project and project.missing()))
+        self.turn.setVisible(bool(scene.volume and scene.volume.thin_along_y))
+        for widget in self.needing_tomogram:
+            widget.setEnabled(entry is not None)
+        self.details.say(self._details(entry) if entry else "")
+        self.flavour.offer(
+            {n: n for n in (MAIN, *(entry.flavours if entry else ()))}, self.state.flavour
+        )
+        header = entry and entry.header_voxel_size
+        self.apix.setPlaceholderText(f"{header[2]:.4g} (header)" if header else "not set")
+        show_value(self.apix, f"{entry.apix:g}" if entry and entry.apix else "")
+        show_value(self.invert, bool(entry and entry.invert))
+        show_value(self.smoothing, round(scene.smoothing / SMOOTHING_STEP))
+
+    def _row(self, entry: TomogramEntry) -> tuple[object, ...]:
+        project, _ = self.state.current()
+        size = f"{entry.voxel_size[2]:.4g}" if entry.voxel_size else "?"
+        name = entry.name if project.resolve(entry.file).exists() else f"{entry.name} (missing)"
+        done = project.paint(entry).is_painted, self.workspace.results.files(entry)
+        return name, size, len(entry.boxes), *("✓" if present else "" for present in done)
+
+    def _details(self, entry: TomogramEntry) -> str:
+        sets = len(self.state.document.training_sets)
+        extras = ["reference labels"] * bool(entry.references) + [f"{sets} imported sets"] * bool(
+            sets
+        )
+        return ", ".join([f"{format_shape(entry.shape)} voxels", *extras])
+
+    def _with_folder(self, title: str, action: Callable[[Path], object]) -> Callable[[], object]:
+        return lambda: (folder := ask_folder(self, title)) and action(folder)
+
+    def _add_files(self) -> None:
+        self.workspace.importer.open(ask_files(self, "Tomograms", volumes.SUFFIXES))
+
+    def _set_voxel_size(self) -> None:
+        if self.apix.isModified():
+            self.apix.setModified(False)
+            typed = {"override_header_apix": self.apix.text().strip().replace(",", ".") or None}
+            self.state.edit_tomogram(apix=ReadSettings.parse(typed).override_header_apix)
+
+    def _set_all(self) -> None:
+        self._set_voxel_size()
+        document, size = self.state.document, self.state.current()[1].voxel_size
+        filled = (
+            e if e.voxel_size or not size else e.but(apix=size[2]) for e in document.tomograms
+        )
+        self.state.update(document.but(tomograms=tuple(filled)))
+
+    def _smooth(self, steps: int) -> None:
+        self.workspace.scene.smoothing = steps * SMOOTHING_STEP
+        self.state.select()
+
+    def _remove(self) -> None:
+        project, entry = self.state.current()
+        self.state.say(f"The annotations of {entry.name} are kept in {project.remove(entry)}")
+        self.state.select()
+
+    def _relink(self, folder: Path) -> None:
+        project, _ = self.state.current()
+        self.state.update(edits.relinked(project, folder))
+        if missing := [Path(link.relative).name for link in project.missing()]:
+            self.state.say(f"Not found, or found twice: {', '.join(missing)}", warning=True)
+
+    def _import_labels(self) -> None:
+        LabelsDialog(self.workspace, self).open()
+
+    def _import_boxes(self) -> None:
+        boxes, (project, entry) = self.workspace.boxes, self.state.current()
+        like = boxes.kind, boxes.features(), boxes.edge
+        if files := ask_files(self, "Box centres", centres.SUFFIXES):
+            self.state.update(edits.with_box_lists(project, files, entry, like))
+            self.state.say(f"Added {boxes.kind} boxes. Paint all of {', '.join(like[1])} in each.")
+
+    def _import_flavour(self) -> None:
+        if files := ask_files(self, "Other versions of the tomograms", volumes.SUFFIXES):
+            name, given = qt.QInputDialog.getText(self, "Flavour", "Its name:", text="denoised")
+            if given:
+                project, entry = self.state.current()
+                self.state.flavour = name.strip()
+                self.state.update(edits.with_flavour(project, name.strip(), files, entry))
+
+    def _import_set(self, folder: Path) -> None:
+        self.state.update(edits.with_training_sets(self.state.current()[0], [folder]))

@@ -1,0 +1,104 @@
+"""Training curves and precision-recall curves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from qtpy.QtCore import QSize, Qt, Signal
+
+from tomoloop.events import Epoch
+from tomoloop.gui.widgets import GREY
+from tomoloop.ops.metrics import THRESHOLDS
+from tomoloop.tasks.segment.report import Score
+
+BLUE, ORANGE = "#3d9be9", "#e68a00"
+
+
+def _pen(colour: str, dashed: bool = False) -> Any:
+    return pg.mkPen(colour, width=2, style=Qt.PenStyle.DotLine if dashed else Qt.PenStyle.SolidLine)
+
+
+class Plot(pg.PlotWidget):
+    def __init__(self, left: str, bottom: str = "") -> None:
+        super().__init__(background=None, enableMenu=False)
+        self.setMinimumHeight(90)
+        self.setMouseEnabled(False, False)
+        self.hideButtons()
+        self.showGrid(x=True, y=True, alpha=0.15)
+        for side, label in (("left", left), ("bottom", bottom)):
+            axis = self.getAxis(side)
+            axis.setPen(GREY)
+            axis.setTextPen(GREY)
+            axis.enableAutoSIPrefix(False)
+            axis.setLabel(label or None)
+        self.getAxis("left").setWidth(48)
+        self.getPlotItem().setContentsMargins(0, 2, 6, 5 if bottom else 0)
+
+    def sizeHint(self) -> QSize:
+        """Without a hint, a plot takes half of the window."""
+        return QSize(300, 110)
+
+
+class MetricPlot(Plot):
+    """One metric against the epoch: blue on training crops, and orange on validation."""
+
+    def __init__(self, metric: str, bottom: str = "") -> None:
+        super().__init__(metric, bottom)
+        self.metric = metric
+        self.curves = {
+            side: self.plot(
+                pen=_pen(colour),
+                symbol="o",
+                symbolSize=4,
+                symbolPen=None,
+                symbolBrush=colour,
+                antialias=True,
+            )
+            for side, colour in (("training", BLUE), ("validation", ORANGE))
+        }
+        self.show_epochs([])
+
+    def show_epochs(self, epochs: Sequence[Epoch], feature: str | None = None) -> None:
+        top = 1.0 if self.metric != "loss" or not epochs else 0.0
+        for side, curve in self.curves.items():
+            scores = [(epoch.number, getattr(epoch, side)) for epoch in epochs]
+            points = [
+                (n, s.get(f"{self.metric}_{feature}", s.get(self.metric, np.nan)))
+                for n, s in scores
+            ]
+            shown = np.array([point for point in points if np.isfinite(point[1])]).reshape(-1, 2)
+            curve.setData(shown)
+            top = max(top, shown[:, 1].max(initial=0))
+        self.setRange(xRange=(0, max(5, len(epochs))), yRange=(0, top), padding=0.06)
+
+
+class TradeOffPlot(Plot):
+    """Precision against recall: solid is plain, and dotted is with tolerance."""
+
+    threshold_chosen = Signal(float)
+
+    def __init__(self) -> None:
+        super().__init__("precision", "recall")
+        self.setRange(xRange=(0, 1), yRange=(0, 1), padding=0.03)
+        self._points: list[Any] = []
+        self.scene().sigMouseClicked.connect(self._on_click)
+
+    def show_scores(self, scores: Mapping[str, Score], threshold: float) -> None:
+        self.getPlotItem().clear()
+        self._points, now = [], int(np.abs(THRESHOLDS - threshold).argmin())
+        for score, colour in zip(scores.values(), (BLUE, ORANGE), strict=False):
+            for curve, dashed in ((score.plain, False), (score.tolerant, True)):
+                points = np.stack([curve.recall, curve.precision], axis=1)
+                self._points.append(points)
+                self.plot(points, pen=_pen(colour, dashed), connect="finite", antialias=True)
+                if np.isfinite(points[now]).all():
+                    self.plot(points[now][None], symbol="o", symbolSize=9, symbolBrush=colour)
+
+    def _on_click(self, event: Any) -> None:
+        place = self.getViewBox().mapSceneToView(event.scenePos())
+        distance = np.linalg.norm(
+            np.reshape(self._points, (-1, 2)) - (place.x(), place.y()), axis=1
+        )
+        if np.isfinite(distance).any():
+            self.threshold_chosen.emit(THRESHOLDS[np.nanargmin(distance) % len(THRESHOLDS)])

@@ -1,0 +1,181 @@
+"""The open project, what is selected in it, and what the user has been told."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from tomoloop.errors import USER_ERRORS, TomoloopError
+from tomoloop.events import Event, Failed, Notice
+from tomoloop.gui.jobs import Jobs, Work
+from tomoloop.io.project.document import FeatureEntry, ProjectFile, TomogramEntry
+from tomoloop.io.project.folder import Project
+from tomoloop.io.training_sets import MAIN
+
+# Slots for jobs. Each runs beside the others.
+TRAINING, TASK, SUMMARY = "training", "task", "summary"
+
+AUTOSAVE_MS = 300
+LABELS = {
+    "override_header_apix": "Voxel size",
+    "apix": "Model voxel size",
+    "arch": "Network",
+    "bce": "BCE weight",
+    "dice": "Dice weight",
+    "gpu": "Device",
+    "size": "Crop size",
+    "tta": "Orientations",
+    "weights": "Start from",
+    "rotate_x": "Turn about x",
+}
+
+
+def label_of(setting: str) -> str:
+    return LABELS.get(setting, setting.replace("_", " ").capitalize())
+
+
+def in_viewer_words(message: str) -> str:
+    """The engine's messages name flags; here they name the field."""
+    return re.sub(
+        r"(?<!\S)--([a-z][a-z-]*)", lambda m: f"“{label_of(m[1].replace('-', '_'))}”", message
+    )
+
+
+class State(QObject):
+    changed = Signal()
+    """Anything that a page shows. Many changes in a row give one signal."""
+    edited = Signal()
+    """The project's document or the selection, at once."""
+    painted = Signal()
+    ticked = Signal()
+    """Training has moved on. It comes too often to refresh whole pages by."""
+    noticed = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.project: Project | None = None
+        self.tomogram_name: str | None = None
+        self.feature_name: str | None = None
+        self.flavour = MAIN
+        self.error = ""
+        self.jobs = Jobs(self._listen, self.attempt, self.report, self.touch)
+        self._saved_edits = 0
+        self._soon = QTimer(self, singleShot=True, interval=0)
+        self._soon.timeout.connect(self.changed)
+        self._autosave = QTimer(self, interval=AUTOSAVE_MS)
+        self._autosave.timeout.connect(self._save_paint)
+        self._autosave.start()
+
+    @property
+    def document(self) -> ProjectFile:
+        return self.project.document if self.project else ProjectFile()
+
+    @property
+    def entry(self) -> TomogramEntry | None:
+        entries = self.document.tomograms
+        return next((e for e in entries if e.name == self.tomogram_name), next(iter(entries), None))
+
+    @property
+    def feature(self) -> FeatureEntry | None:
+        features = self.document.features
+        return next(
+            (f for f in features if f.name == self.feature_name), next(iter(features), None)
+        )
+
+    def current(self) -> tuple[Project, TomogramEntry]:
+        if not (self.project and self.entry):
+            raise TomoloopError("Add a tomogram first.")
+        return self.project, self.entry
+
+    def open(self, folder: Path) -> None:
+        if self.project and self.project.folder in (folder.resolve(), folder.resolve().parent):
+            return
+        if self.jobs[TRAINING] or self.jobs[TASK]:
+            raise TomoloopError("Stop what is running before you change projects.")
+        self.jobs.stop_all()
+        if self.project:
+            self.project.save_paint()
+        previous, self.project = self.project, Project.edit(folder)
+        if previous:
+            previous.close()
+        self.say(f"Your work saves itself in {self.project.folder}")
+        self.select(tomogram_name=None, feature_name=None, flavour=MAIN)
+
+    def close(self) -> None:
+        self.jobs.stop_all()
+        if self.project:
+            self.project.close()
+        with suppress(RuntimeError):  # At exit, Qt's side may be gone already.
+            self.blockSignals(True)
+            for timer in self.findChildren(QTimer):
+                timer.stop()
+
+    def update(self, document: ProjectFile) -> None:
+        assert self.project
+        self.project.update(document)
+        self.select()
+
+    def edit_tomogram(self, **changes: Any) -> None:
+        self.update(self.document.with_tomogram(self.current()[1].name, **changes))
+
+    def select(self, **selection: str | None) -> None:
+        for name, value in selection.items():
+            setattr(self, name, value)
+        self.touch()
+        self.edited.emit()
+
+    def step(self, by: int) -> None:
+        entries = self.document.tomograms
+        position = entries.index(self.current()[1]) + by
+        self.select(tomogram_name=entries[position % len(entries)].name)
+
+    def start_task(self, work: Work) -> None:
+        if running := self.jobs[TASK]:
+            raise TomoloopError(f"Wait for “{running.label}” to end, or cancel it.")
+        self.jobs.start(TASK, work)
+
+    def act(self, action: Callable[..., object], *arguments: Any) -> None:
+        """Do what the user asked for. Their last error has now been seen."""
+        self.error = ""
+        self.attempt(action, *arguments)
+        self.touch()
+
+    def attempt(self, action: Callable[..., object], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+        except USER_ERRORS as error:
+            self.report(error)
+
+    def say(self, text: str, warning: bool = False) -> None:
+        self.noticed.emit(Notice(in_viewer_words(text), warning))
+
+    def touch(self) -> None:
+        self._soon.start()
+
+    def report(self, error: BaseException) -> None:
+        unexpected = (
+            "" if isinstance(error, USER_ERRORS) else f"Unexpected {type(error).__name__}: "
+        )
+        self.error = unexpected + in_viewer_words(str(error))
+        self.touch()
+
+    def _listen(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.say(event.text, event.warning)
+        elif isinstance(event, Failed):
+            self.say(event.message, warning=True)
+            self.report(TomoloopError(event.message))
+
+    def _save_paint(self) -> None:
+        if self.project and (edits := self.project.revision[1]) != self._saved_edits:
+            try:
+                self.project.save_paint()
+            except USER_ERRORS as error:
+                self.report(TomoloopError(f"Your latest strokes are not saved yet. {error}"))
+                return
+            self._saved_edits = edits
+            self.painted.emit()
+            self.touch()

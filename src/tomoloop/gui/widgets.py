@@ -1,0 +1,171 @@
+"""Small building blocks for pages."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from qtpy import QtWidgets as qt
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
+from superqt import QCollapsible
+from superqt.utils import signals_blocked
+
+GREY = "#8a8f98"  # Readable on both of napari's themes.
+
+
+class Text(qt.QLabel):
+    """Wraps anywhere in a path, and never reads a user's words as HTML."""
+
+    def __init__(self, text: str = "", style: str = "") -> None:
+        super().__init__(wordWrap=True)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setMinimumWidth(1)
+        self.setStyleSheet(style)
+        self.say(text)
+
+    def say(self, text: str) -> None:
+        self.setText(text.replace("/", "/\u200b").replace("\\", "\\\u200b"))
+
+
+class Choice(qt.QComboBox):
+    def __init__(self, tip: str, chosen: Callable[[Any], object]) -> None:
+        super().__init__(toolTip=tip)
+        self.setSizeAdjustPolicy(self.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(6)
+        self.activated.connect(lambda index: chosen(self.itemData(index)))
+        self._options: dict[str, Any] = {}
+
+    def offer(self, options: dict[str, Any], current: Any) -> None:
+        if list(options.items()) != list(self._options.items()):
+            self._options = options
+            self.clear()
+            for text, value in options.items():
+                self.addItem(text, value)
+        values = list(options.values())
+        self.setCurrentIndex(values.index(current) if current in values else 0)
+
+
+class Table(qt.QTableWidget):
+    """Read-only rows. Clicking one, or moving to it with the keys, reports its key."""
+
+    def __init__(self, tip: str, chosen: Callable[[Any], object]) -> None:
+        super().__init__(toolTip=tip)
+        self.setEditTriggers(self.EditTrigger.NoEditTriggers)
+        self.setSelectionBehavior(self.SelectionBehavior.SelectRows)
+        self.setSelectionMode(self.SelectionMode.SingleSelection)
+        self.setWordWrap(False)
+        self.setShowGrid(False)
+        self.setMinimumHeight(96)
+        self.setSizePolicy(qt.QSizePolicy.Policy.Expanding, qt.QSizePolicy.Policy.Ignored)
+        self.setStyleSheet("QHeaderView::section { padding: 2px 4px; }")
+        self.verticalHeader().hide()
+        self.verticalHeader().setDefaultSectionSize(22)
+        self.horizontalHeader().setHighlightSections(False)
+        self._shown: object = None
+        self._keys: list[Any] = []
+        self.clicked.connect(lambda index: chosen(self._key(index.row())))
+        self.activated.connect(lambda index: chosen(self._key(index.row())))
+
+    def fill(
+        self,
+        headings: Sequence[str],
+        rows: Mapping[Any, Sequence[Any]],
+        current: Any,
+        icons: dict[Any, QIcon] | None = None,
+    ) -> None:
+        if (headings, rows, icons) != self._shown:
+            self._shown, self._keys = (headings, rows, icons), list(rows)
+            self._rebuild(headings, rows, icons or {})
+        keys = [self._key(row) for row in range(self.rowCount())]
+        if current not in keys:
+            self.clearSelection()
+        elif not self.item(keys.index(current), 0).isSelected():
+            self.selectRow(keys.index(current))
+
+    def _rebuild(
+        self, headings: Sequence[str], rows: Mapping[Any, Sequence[Any]], icons: dict[Any, QIcon]
+    ) -> None:
+        sorting = self.isSortingEnabled()
+        self.setSortingEnabled(False)
+        self.setColumnCount(len(headings))
+        self.setHorizontalHeaderLabels(headings)
+        self.setRowCount(len(rows))
+        for row, (key, values) in enumerate(rows.items()):
+            for column, value in enumerate(values):
+                item = qt.QTableWidgetItem()
+                # Numbers stay numbers, so that they sort as such.
+                item.setData(Qt.ItemDataRole.DisplayRole, value)
+                item.setData(Qt.ItemDataRole.UserRole, row)
+                if column == 0 and key in icons:
+                    item.setIcon(icons[key])
+                self.setItem(row, column, item)
+        self.resizeColumnsToContents()
+        self.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.ResizeMode.Stretch)
+        self.setSortingEnabled(sorting)
+
+    def _key(self, row: int) -> Any:
+        return self._keys[self.item(row, 0).data(Qt.ItemDataRole.UserRole)]
+
+
+def row(*items: qt.QWidget | str, stretch: Iterable[int] = ()) -> qt.QHBoxLayout:
+    """Text becomes a label. The items at the positions in `stretch` take the spare room."""
+    layout = qt.QHBoxLayout()
+    layout.setSpacing(5)
+    for position, item in enumerate(items):
+        if isinstance(item, str):
+            item = qt.QLabel(item)
+            item.setSizePolicy(qt.QSizePolicy.Policy.Fixed, qt.QSizePolicy.Policy.Preferred)
+        layout.addWidget(item, int(position in stretch))
+    return layout
+
+
+def heading(text: str) -> qt.QLabel:
+    return Text(text, "font-weight: bold; padding-top: 4px;")
+
+
+def folded(title: str, content: qt.QWidget) -> QCollapsible:
+    section = QCollapsible(title, expandedIcon=_glyph("▾"), collapsedIcon=_glyph("▸"))
+    section.layout().setContentsMargins(0, 0, 0, 0)
+    section.addWidget(content)
+    section.collapse(animate=False)
+    return section
+
+
+def _glyph(character: str) -> QIcon:
+    """In a grey that shows on both themes."""
+    pixmap = QPixmap(16, 16)
+    pixmap.fill(Qt.GlobalColor.transparent)
+    painter = QPainter(pixmap)
+    painter.setPen(QColor(GREY))
+    painter.drawText(pixmap.rect(), Qt.AlignmentFlag.AlignCenter, character)
+    painter.end()
+    return QIcon(pixmap)
+
+
+def swatch(colour: str) -> QIcon:
+    pixmap = QPixmap(12, 12)
+    pixmap.fill(QColor(colour))
+    return QIcon(pixmap)
+
+
+def show_value(widget: qt.QWidget, value: Any) -> None:
+    """Without echoing it back as an edit, or overwriting what is being typed."""
+    with signals_blocked(widget):
+        if isinstance(widget, qt.QAbstractButton):
+            widget.setChecked(value)
+        elif isinstance(widget, qt.QLineEdit):
+            if not widget.isModified():
+                widget.setText(value)
+        elif widget.value() != value:
+            widget.setValue(value)
+
+
+def ask_files(parent: qt.QWidget, title: str, suffixes: Sequence[str]) -> list[Path]:
+    patterns = " ".join(f"*{suffix}" for suffix in suffixes)
+    names, _ = qt.QFileDialog.getOpenFileNames(parent, title, "", f"Suitable files ({patterns})")
+    return list(map(Path, names))
+
+
+def ask_folder(parent: qt.QWidget, title: str) -> Path | None:
+    name = qt.QFileDialog.getExistingDirectory(parent, title)
+    return Path(name) if name else None

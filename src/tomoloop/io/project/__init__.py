@@ -1,0 +1,1 @@
+"""A project: a folder with `project.json`, painted annotations, runs and results."""

@@ -1,0 +1,57 @@
+name: tomoloop
+display_name: tomoloop
+contributions:
+  commands:
+    - id: tomoloop.panel
+      title: Open tomoloop
+      python_name: tomoloop.gui.docks:Panel
+    - id: tomoloop.data
+      title: Add tomograms and labels
+      python_name: tomoloop.gui.docks:DataDock
+    - id: tomoloop.annotate
+      title: Paint and place boxes
+      python_name: tomoloop.gui.docks:AnnotateDock
+    - id: tomoloop.train
+      title: Train a network
+      python_name: tomoloop.gui.docks:TrainDock
+    - id: tomoloop.predict
+      title: Segment tomograms
+      python_name: tomoloop.gui.docks:PredictDock
+    - id: tomoloop.review
+      title: Review segmentations
+      python_name: tomoloop.gui.docks:ReviewDock
+    - id: tomoloop.read
+      title: Read an MRC or TIFF volume
+      python_name: tomoloop.gui.contributions:get_reader
+    - id: tomoloop.write
+      title: Write an MRC or TIFF volume
+      python_name: tomoloop.gui.contributions:write_layer
+    - id: tomoloop.sample
+      title: Simulate a tomogram
+      python_name: tomoloop.gui.contributions:simulated_sample
+  widgets:
+    - {command: tomoloop.panel, display_name: All steps}
+    - {command: tomoloop.data, display_name: Data}
+    - {command: tomoloop.annotate, display_name: Annotate}
+    - {command: tomoloop.train, display_name: Train}
+    - {command: tomoloop.predict, display_name: Predict}
+    - {command: tomoloop.review, display_name: Review}
+  readers:
+    - command: tomoloop.read
+      accepts_directories: false
+      filename_patterns:
+        ["*.mrc", "*.rec", "*.map", "*.mrcs", "*.st", "*.ali", "*.tif", "*.tiff",
+         "*.mrc.gz", "*.rec.gz", "*.map.gz", "*.mrc.bz2", "*.rec.bz2", "*.map.bz2"]
+  writers:
+    - command: tomoloop.write
+      display_name: tomoloop volume
+      layer_types: [image]
+      filename_extensions: [.mrc, .rec, .map, .tif, .tiff]
+    - command: tomoloop.write
+      display_name: tomoloop labels
+      layer_types: [labels]
+      filename_extensions: [.mrc, .rec, .map, .tif, .tiff]
+  sample_data:
+    - command: tomoloop.sample
+      key: simulated
+      display_name: Simulated tomogram with labels
