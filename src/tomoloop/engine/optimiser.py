@@ -89,6 +89,10 @@ class Optimiser:
         }
         for path, value in tensors.items():
             name, index, key = path.split(".")
+            weight = self.parts[name].param_groups[0]["params"][int(index)]
+            if name == "adamw" and value.shape == weight.shape:
+                # The fused kernel takes it for granted that state is laid out like its weight.
+                value = torch.empty_like(weight).copy_(value)
             saved[name]["state"].setdefault(int(index), {})[key] = value
         for name, part in self.parts.items():
             part.load_state_dict(saved[name])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from tomoloop.geometry import Region, Shape, as_shape
 from tomoloop.ops.orient import ORIENTATIONS, Orientation
 from tomoloop.ops.resample import Resampler
 
-CPU_TILE_BYTES = 700 * 2**20
+CPU_TILE_BYTES = 900 * 2**20
 MAX_WINDOW = 2**27  # voxels, which keeps every tensor under 2^31 elements
 
 Sink = Callable[[Region, Tensor], None]
@@ -27,8 +27,8 @@ class TiledNetwork(Protocol):
     def multiple(self) -> Shape:
         """Its input's size must be a multiple of this, and so must a shift that it ignores."""
 
-    @property
-    def bytes_per_voxel(self) -> float: ...
+    def memory(self, window: Any, kept: Any) -> Any:
+        """Peak bytes for these numbers of voxels, or for arrays of them."""
 
     def context(self, region: Region) -> Region: ...
 
@@ -75,7 +75,7 @@ class Predictor:
         zoom = np.divide(image.native_shape, image.shape)
         if tile is None:
             on_grid, multiple = back.needed(region), self.network.multiple
-            tile = best_tile(on_grid, multiple, lambda r: self._window(r, image), self._budget())
+            tile = best_tile(on_grid, multiple, lambda r: self._window(r, image), self._load)
         pending, done = tiles(region, as_shape(np.ceil(np.round(tile * zoom, 6)))), 0
         yield Progress(label, 0)
         while pending:
@@ -100,11 +100,15 @@ class Predictor:
             done += part.size
             yield Progress(label, done / region.size)
 
-    def _budget(self) -> int:
-        memory = CPU_TILE_BYTES
+    def _load(self, window: Any, kept: Any) -> Any:
+        """The share of the memory budget that a tile takes."""
+        budget = CPU_TILE_BYTES
         if self.device.handle.type == "cuda":
-            memory = torch.cuda.mem_get_info(self.device.handle)[0] // 2
-        return min(MAX_WINDOW, int(memory / self.network.bytes_per_voxel))
+            budget = torch.cuda.mem_get_info(self.device.handle)[0] // 2
+        turned_copies = 8 * (window + kept) * (self.tta > 1)
+        return np.maximum(
+            (self.network.memory(window, kept) + turned_copies) / budget, window / MAX_WINDOW
+        )
 
     def _window(self, core: Region, image: Image) -> Region:
         """Windows lie on one grid for the whole volume, so strided layers see the same cells."""
@@ -116,7 +120,10 @@ class Predictor:
             size = np.maximum(core.grown(self.reach).shape, self.smallest)
             start = np.clip(core.grown(self.reach).start, 0, np.maximum(0, padded.stop - size))
             context &= Region.of(as_shape(size), start)
-        return context.aligned(multiple) & padded
+        window = context.aligned(multiple) & padded
+        # It must hold whatever is mirrored into its part beyond the volume.
+        mirrored = np.clip(np.multiply(image.shape, 2) - window.stop - 1, 0, window.start)
+        return Region.between(mirrored, window.stop).aligned(multiple)
 
     def region(self, image: Image, region: Region, label: str) -> Job[Tensor]:
         """The result for one region, in memory."""
@@ -146,12 +153,15 @@ class Predictor:
 
 
 def read_mirrored(image: Image, window: Region) -> Tensor:
-    """Windows start inside the volume, but may end beyond it."""
+    """Windows start inside the volume, but may end beyond it. Slabs keep the copies small."""
     inside = window & Region.of(image.shape)
-    overhang = np.subtract(window.stop, inside.stop)
-    if not overhang.any():
-        return image.read(window)
-    source = Region.between(np.clip(inside.stop - overhang - 1, 0, inside.start), inside.stop)
-    padded = Region(source.start, window.stop)
-    values = source.pad(image.read(source).numpy(), padded)
-    return torch.from_numpy(values[window.within(padded).index])
+    values: Tensor | None = None
+    for slab in inside.slabs(2**23) if image.shape == image.native_shape else [inside]:
+        part = image.read(slab)
+        values = part.new_empty(len(part), *window.shape) if values is None else values
+        values[slab.within(window).index] = part
+    assert values is not None
+    for axis, (known, wanted) in enumerate(zip(inside.shape, window.shape, strict=True), 1):
+        mirror = torch.from_numpy(np.pad(np.arange(known), (0, wanted - known), "reflect")[known:])
+        values.narrow(axis, known, wanted - known).copy_(values.index_select(axis, mirror))
+    return values

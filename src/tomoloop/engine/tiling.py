@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,13 @@ def tiles(region: Region, size: Shape) -> list[Region]:
 
 
 def best_tile(
-    region: Region, multiple: Shape, window: Callable[[Region], Region], budget: int
+    region: Region,
+    multiple: Shape,
+    window: Callable[[Region], Region],
+    load: Callable[[Any, Any], Any],
 ) -> Shape:
-    """The tile size that reads the fewest voxels in all, with at most `budget` in one window."""
+    """The tile size that reads the fewest voxels in all, with a `load` (of a window's and a
+    tile's voxels) of at most 1."""
 
     def options(axis: int) -> list[tuple[int, int, int]]:
         """Each sensible length of a tile, its longest window, and all its windows together."""
@@ -29,12 +34,13 @@ def best_tile(
             found.append((edge, max(lengths), sum(lengths)))
         return found
 
-    if window(region).size <= budget:
+    if load(window(region).size, region.size) <= 1:
         return region.shape
     choices = np.array(list(itertools.product(*map(options, range(3)))))
-    largest, total = choices[..., 1].prod(1), choices[..., 2].prod(1)
+    kept, read, total = choices.prod(1).T
+    loads = load(read, kept)
     # With a context that alone outgrows the budget, tiny tiles would only waste time.
-    fits = largest <= max(budget, 2 * largest.min())
+    fits = loads <= max(1, 2 * loads.min())
     return as_shape(choices[fits][total[fits].argmin(), :, 0])
 
 

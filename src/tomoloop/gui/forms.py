@@ -74,4 +74,6 @@ def _read(widget: qt.QWidget) -> Any:
 
 
 def _text(value: Any) -> str:
-    return format_shape(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return format_shape(value) if isinstance(value, tuple) else str(value)

@@ -1,5 +1,6 @@
 """Small building blocks for pages."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ GREY = "#8a8f98"  # Readable on both of napari's themes.
 
 
 class Text(qt.QLabel):
-    """Wraps anywhere in a path, and never reads a user's words as HTML."""
+    """Wraps even a long path, and never reads a user's words as HTML."""
 
     def __init__(self, text: str = "", style: str = "") -> None:
         super().__init__(wordWrap=True)
@@ -24,7 +25,10 @@ class Text(qt.QLabel):
         self.say(text)
 
     def say(self, text: str) -> None:
-        self.setText(text.replace("/", "/\u200b").replace("\\", "\\\u200b"))
+        breakable = re.sub(
+            r"\S{40,}", lambda word: re.sub(r"[/\\_]", "\\g<0>\u200b", word[0]), text
+        )
+        self.setText(breakable)
 
 
 class Choice(qt.QComboBox):

@@ -81,9 +81,14 @@ class Workspace:
             return "Annotate", "Paint (Q) all of the feature inside the box."
         return "Train", "Press Train. You can go on annotating while it learns."
 
+    @property
+    def closed(self) -> bool:
+        return _WORKSPACES.get(id(self.viewer)) is not self
+
     def close(self) -> None:
         """Stop the jobs and save. A run that is stopped here can be resumed."""
-        if _WORKSPACES.pop(id(self.viewer), None):
+        if not self.closed:
+            del _WORKSPACES[id(self.viewer)]
             self.state.close()
 
     def _sync(self) -> None:

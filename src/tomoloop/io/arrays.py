@@ -1,6 +1,7 @@
 """Arrays whose values are made only when they are sliced."""
 
 import math
+import mmap
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -95,3 +96,15 @@ def turned_about_x(data: Voxels) -> Any:
     if isinstance(data, Converted):
         return Converted(turned_about_x(data.stored), data.dtype, data.convert)
     return np.rot90(np.asarray(data), -1, axes=(0, 1))
+
+
+def release(data: Any) -> None:
+    """Let go of a mapped file's pages, which otherwise count as this process's memory."""
+    while data is not None and not isinstance(data, np.memmap):
+        data = data.stored if isinstance(data, Converted) else getattr(data, "base", None)
+    # A copy-on-write map would lose its changes.
+    if data is not None and data.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        while isinstance(data, np.ndarray):
+            data = data.base
+        if isinstance(data, mmap.mmap):
+            data.madvise(mmap.MADV_DONTNEED)

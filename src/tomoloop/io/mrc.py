@@ -159,14 +159,13 @@ def mrc_dtype(volume: Volume) -> np.dtype[Any]:
     dtype = volume.data.dtype
     if dtype.kind == "f":
         return np.dtype(np.float16 if dtype.itemsize == 2 else np.float32)
-    slabs = (volume.data[slab.index] for slab in Region.of(volume.shape).slabs())
-    ends = np.array([(int(values.min()), int(values.max())) for values in slabs])
+    lowest, highest = volume.integer_range()
     for low, high, narrow in (
         (0, 127, np.int8),
         (-(2**15), 2**15 - 1, np.int16),
         (0, 2**16 - 1, np.uint16),
         (-(2**24), 2**24, np.float32),
     ):
-        if low <= ends.min() and ends.max() <= high:
+        if low <= lowest and highest <= high:
             return np.dtype(narrow)
     raise TomoloopError(f"{volume} holds integers too large for MRC. Save it as TIFF.")

@@ -3,6 +3,7 @@
 import math
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -70,11 +71,11 @@ def _voxel_size(tiff: tifffile.TiffFile) -> Vector:
 
 
 def write_tiff(path: Path, volume: Volume) -> None:
-    """As OME-TIFF, which holds any type of voxel as well as its size."""
+    """As OME-TIFF, which holds the voxel size too."""
     metadata: dict[str, object] = {"axes": "ZYX"}
     for axis, size in zip("ZYX", volume.voxel_size or (), strict=False):
         metadata |= {f"PhysicalSize{axis}": size / 10, f"PhysicalSize{axis}Unit": "nm"}
-    dtype = np.dtype(np.uint8 if volume.data.dtype == bool else volume.data.dtype).newbyteorder("=")
+    dtype = _ome_dtype(volume)
     tifffile.imwrite(
         path,
         (np.asarray(volume.data[z], dtype) for z in range(volume.shape[0])),
@@ -85,3 +86,12 @@ def write_tiff(path: Path, volume: Volume) -> None:
         photometric="minisblack",
         metadata=metadata,
     )
+
+
+def _ome_dtype(volume: Volume) -> np.dtype[Any]:
+    """OME has no booleans, half precision or 64-bit integers."""
+    dtype = volume.data.dtype
+    if dtype.kind in "iu" and dtype.itemsize == 8:
+        fits = max(map(abs, volume.integer_range())) < 2**31
+        return np.dtype(np.int32 if fits else np.float64)
+    return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype.name))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
-from tomoloop.geometry import Shape, Vector, as_shape, as_vector, format_shape
+from tomoloop.geometry import Region, Shape, Vector, as_shape, as_vector, format_shape
 from tomoloop.io.arrays import Voxels
 
 
@@ -59,6 +59,11 @@ class Volume:
         return [
             np.asarray(self.data[int(z)]) for z in np.linspace(0, depth - 1, min(slices, depth))
         ]
+
+    def integer_range(self) -> tuple[int, int]:
+        slabs = (self.data[slab.index] for slab in Region.of(self.shape).slabs())
+        lows, highs = zip(*((int(part.min()), int(part.max())) for part in slabs), strict=True)
+        return min(lows), max(highs)
 
     def fingerprint(self) -> str:
         """Tells volumes apart by their contents, without reading all of them."""

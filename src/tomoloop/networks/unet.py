@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -53,28 +53,30 @@ class UNet(nn.Module):
         assert self.head.bias is not None
         nn.init.constant_(self.head.bias, initial_logit)
 
-    @property
-    def bytes_per_voxel(self) -> float:
-        """Peak memory in prediction: four tensors of the first level, input and outputs."""
-        first = self.levels[0]
-        return 4 * (2 + (4 * first.width + 2 * self.head.out_channels) / math.prod(first.stride))
+    def memory(self, window: Any, kept: Any) -> Any:
+        """Roughly the peak bytes of a prediction, from the voxels that it reads and keeps."""
+        width, cell = self.levels[0].width, math.prod(self.levels[0].stride)
+        deep = self.levels[0].encoder_blocks > 0
+        encoding = window * (1 + (3.5 if deep else 2) * width / cell)
+        decoding = window + kept * (3.5 * width + 2 * self.head.out_channels) / cell
+        return 4 * np.maximum(encoding, decoding)
 
     def forward(self, x: Tensor, keep: Region | None = None) -> Tensor:
         """Logits for the region `keep` of the input. The decoder skips what that does not need."""
         keep = keep or Region.of(x.shape[2:])
-        skips = []
-        for encoder in self.encoders:
-            skips.append(x := encoder(x))
-        needs = [
-            need & Region.of(s.shape[2:]) for need, s in zip(self._needs(keep), skips, strict=True)
-        ]
-        x = self.decoders[-1](_crop(skips.pop(), needs[-1]))
+        skips, needs = [], []
+        for encoder, need in zip(self.encoders, self._needs(keep), strict=True):
+            x = encoder(x)
+            needs.append(need & Region.of(x.shape[2:]))
+            skips.append(_crop(x, needs[-1]))
+        x = self.decoders[-1](skips.pop())
         for number in reversed(range(len(self.ups))):
             covered = needs[number + 1].scaled(self.levels[number + 1].stride)
             x = _crop(self.ups[number](x), needs[number].within(covered))
-            x = self.decoders[number](x + _crop(skips.pop(), needs[number]))
+            x = self.decoders[number](x.add_(skips.pop()))
         stride = self.levels[0].stride
-        return _crop(_unfold(self.head(x), stride), keep.within(needs[0].scaled(stride)))
+        x = self.head(x)
+        return _unfold(x, stride)[keep.within(needs[0].scaled(stride)).index]
 
     def embed(self, x: Tensor) -> Tensor:
         """The deepest features, one vector for each cell of `multiple` voxels."""
@@ -124,7 +126,8 @@ def _reach(level: Level, blocks: int) -> Shape:
 
 
 def _crop(x: Tensor, region: Region) -> Tensor:
-    return x if region.shape == x.shape[2:] else x[region.index]
+    """A copy, so that the rest can be freed."""
+    return x if region.shape == x.shape[2:] else x[region.index].clone()
 
 
 def _unfold(cells: Tensor, stride: Shape) -> Tensor:

@@ -51,24 +51,21 @@ def measure(slices: list[NDArray[Any]]) -> Normalisation | None:
         for plane, flat in zip(slices, flats, strict=True)
     ]
     values = _finite(textured)
-    if values.size and (mad := _mad(values)) > 0:
-        scale = MAD_TO_DEVIATION * mad
-        centre = values[np.abs(values - np.median(values)) < LIMIT * scale].mean()
+    distance = np.abs(values - np.median(values)) if values.size else values
+    if values.size and (scale := MAD_TO_DEVIATION * float(np.median(distance))) > 0:
+        centre = values.mean(dtype=np.float64, where=distance < LIMIT * scale)
         return Normalisation(float(centre), scale, *_padding(slices, flats))
     # Noise-free drawings are flat nearly everywhere, and none of that is padding.
     values = _finite([plane.ravel()[::stride] for plane in slices])
     if not values.size or values.min() == values.max():
         return None
-    return Normalisation(float(values.mean()), float(values.std()))
+    return Normalisation(float(values.mean(dtype=float)), float(values.std(dtype=float)))
 
 
-def _finite(parts: list[NDArray[Any]]) -> NDArray[np.float64]:
-    values = np.concatenate(parts, dtype=np.float64)
-    return values[np.isfinite(values)]
-
-
-def _mad(values: NDArray[np.float64]) -> float:
-    return float(np.median(np.abs(values - np.median(values)), overwrite_input=True))
+def _finite(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    values = np.concatenate(parts, dtype=np.result_type(parts[0].dtype, np.float32))
+    finite = np.isfinite(values)
+    return values if finite.all() else values[finite]
 
 
 def _flat_blocks(plane: NDArray[Any]) -> NDArray[np.bool_]:

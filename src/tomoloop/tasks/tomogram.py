@@ -10,7 +10,7 @@ from torch import Tensor
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.geometry import Region, Vector, format_shape
-from tomoloop.io.arrays import turned_about_x
+from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
@@ -72,8 +72,9 @@ class Tomogram:
         return region.scaled(np.divide(self.shape, self.native_shape)) & Region.of(self.shape)
 
     def _read_native(self, region: Region) -> Tensor:
-        values = np.asarray(self.volume.data[region.index])
-        return torch.from_numpy(np.ascontiguousarray(self.normalisation.apply(values)))[None]
+        values = np.ascontiguousarray(self.normalisation.apply(self.volume.data[region.index]))
+        release(self.volume.data)
+        return torch.from_numpy(values)[None]
 
     def notices(self) -> Iterator[Notice]:
         """What is unusual about it. This reads every voxel."""
@@ -88,10 +89,12 @@ class Tomogram:
             )
         if share := self.normalisation.padded_share:
             yield Notice(f"{name}: about {share:.0%} is constant padding, treated as empty.")
-        if data.dtype.kind == "f":
-            slabs = Region.of(self.native_shape).slabs()
-            if bad := sum(s.size - np.count_nonzero(np.isfinite(data[s.index])) for s in slabs):
-                yield Notice(f"{name}: {bad} NaN or infinite voxels are set to the mean.", True)
+        bad = 0
+        for slab in Region.of(self.native_shape).slabs() if data.dtype.kind == "f" else ():
+            bad += slab.size - int(np.count_nonzero(np.isfinite(data[slab.index])))
+            release(data)
+        if bad:
+            yield Notice(f"{name}: {bad} NaN or infinite voxels are set to the mean.", warning=True)
 
     def _resampling(self) -> str:
         assert self.volume.voxel_size

@@ -34,8 +34,8 @@ class LabelsDialog(qt.QDialog):
         self.source = qt.QComboBox(placeholderText="no files chosen")
         self.source.addItems([f"layer: {layer.name}" for layer in self.layers])
         self.source.setCurrentIndex(len(self.layers) - 1)
-        browse = qt.QPushButton("Choose files…", autoDefault=False)
-        browse.clicked.connect(self._browse)
+        self.browse = qt.QPushButton("Choose files…", autoDefault=False)
+        self.browse.clicked.connect(self._browse)
         self.form = Form(LabelSettings, list(HINTS), HINTS)
         self.uses = {use: qt.QRadioButton(text) for use, text in USES.items()}
         self.uses["annotation"].setChecked(True)
@@ -45,7 +45,7 @@ class LabelsDialog(qt.QDialog):
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         layout = qt.QVBoxLayout(self)
-        layout.addLayout(row(self.source, browse, stretch=[0]))
+        layout.addLayout(row(self.source, self.browse, stretch=[0]))
         for widget in (
             heading("What they show"),
             self.form,

@@ -35,7 +35,7 @@ class ReviewPage(Page):
         )
         self.threshold_text = qt.QLabel()
         self.smallest = self.spin(
-            "Hide objects of fewer voxels than this.", 0, 10**8, lambda n: review.change(smallest=n)
+            "Hide objects of fewer voxels than this.", 0, 10**7, lambda n: review.change(smallest=n)
         )
         self.smallest.setSingleStep(100)
         self.agreement = self.check(
@@ -69,7 +69,7 @@ class ReviewPage(Page):
         self.lay_out(
             row("Model", self.model, "against", self.rival, stretch=[1, 3]),
             row("Threshold", self.threshold, self.threshold_text, stretch=[1]),
-            row("Smallest object", self.smallest, "Feature", self.feature, stretch=[1, 3]),
+            row("Min. size", self.smallest, "Feature", self.feature, stretch=[1, 3]),
             row(self.agreement, *self.legend.values()),
             self.tabs,
             row(

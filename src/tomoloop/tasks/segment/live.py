@@ -73,6 +73,7 @@ class _Feed:
         self.revision = project.revision
         try:
             notices = self.task.use((yield from self.annotations.examples()))
+            notices.append(Notice("Your new annotations have joined the run."))
         except USER_ERRORS as error:
             notices = [Notice(f"Going on with the earlier annotations. {error}", warning=True)]
         if late := [f for f in project.document.feature_names if f not in self.task.features]:

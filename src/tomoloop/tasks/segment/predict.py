@@ -16,7 +16,7 @@ from tomoloop.engine.devices import choose_device
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Preview, Written
 from tomoloop.geometry import Region
-from tomoloop.io.arrays import turned_about_x
+from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
 from tomoloop.io.project.folder import Project
@@ -70,6 +70,7 @@ class Segmenter:
             for feature, array in outputs.items():
                 channel = self.model.card.features.index(feature)
                 array[region.index] = encode(probabilities[channel], array.dtype)
+                release(array)
 
         yield from self.predictor.run(tomogram, store, volume.name, tile=self.settings.tile)
 

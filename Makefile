@@ -1,0 +1,33 @@
+PYTHON ?= python3
+# The release that the tests and benchmarks ran on. Any from 2.11 works.
+TORCH ?= torch==2.13.0
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+ifeq ($(shell uname),Linux)
+ON_SCREEN := xvfb-run -a -s "-screen 0 1600x1000x24"
+endif
+
+.PHONY: demo test install lint
+
+demo: $(INSTALLED)
+	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then sh scripts/system-packages.sh viewer; fi
+	$(BIN)/tomoloop demo
+
+test: lint
+	@sh scripts/system-packages.sh tests
+	$(ON_SCREEN) $(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/npe2 validate --imports napari.yaml | grep "valid!"
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[gui,dev]"
+	touch $@

@@ -1,0 +1,117 @@
+"""What the benchmarks share: a work folder, inputs, and timing of whole processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+import tomoloop
+from tomoloop.geometry import Region, Shape
+from tomoloop.io.project import edits
+from tomoloop.io.project.document import Box
+from tomoloop.io.project.folder import Project
+from tomoloop.simulate import Simulation
+
+HERE = Path(__file__).parent
+WORK = Path(os.environ.get("TOMOLOOP_BENCHMARK_WORK", HERE / "work"))
+DATA = Path(os.environ.get("TOMOLOOP_TEST_DATA", HERE.parent.parent / "shared" / "data"))
+TOMOLOOP = [sys.executable, "-m", "tomoloop"]
+
+# No setting was tuned on these seeds.
+TRAINING_SEED, HELD_OUT_SEED = 100, 200
+
+
+def fresh(name: str) -> Path:
+    folder = WORK / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def report(what: str, measured: str, target: str = "") -> None:
+    print(f"| {what} | {measured} | {target} |", flush=True)
+
+
+def describe_machine() -> None:
+    import torch
+
+    from tomoloop.engine.devices import choose_device
+
+    device = choose_device()
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"{device.describe(device.training_dtype)}; {capability}; torch {torch.__version__}")
+
+
+def timed(*command: object, environment: Mapping[str, str] | None = None) -> tuple[float, float]:
+    """Seconds and peak resident GB of a whole process."""
+    # A child starts with its parent's peak, so a small go-between starts and measures it.
+    go_between = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    started = time.perf_counter()
+    result = subprocess.run(
+        [sys.executable, "-c", go_between, *map(str, command)],
+        env={**os.environ, **(environment or {})},
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        raise SystemExit(result.stderr)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - started, int(result.stdout) * unit / 1e9
+
+
+def write_repeated(path: Path, values: np.ndarray, shape: Shape) -> Path:
+    """A volume of any size, by repeating a small one."""
+    from tomoloop.io.arrays import Computed
+
+    def read(region: Region) -> np.ndarray:
+        axes = zip(region.start, region.stop, values.shape, strict=True)
+        return values[np.ix_(*(np.arange(a, b) % n for a, b, n in axes))]
+
+    tomoloop.write_volume(path, tomoloop.Volume(Computed(shape, values.dtype, read), 10))
+    return path
+
+
+def new_project(
+    folder: Path, simulations: Mapping[str, Simulation], features: list[str]
+) -> Project:
+    project = Project.edit(folder)
+    document = edits.with_features(project.document, features)
+    for name, simulation in simulations.items():
+        path = folder / f"{name}.mrc"
+        tomoloop.write_volume(path, tomoloop.Volume(simulation.tomogram, simulation.voxel_size))
+        document = edits.with_tomogram(project, document, tomoloop.read_volume(path))
+    project.update(document)
+    return project
+
+
+def annotate(project: Project, name: str, simulation: Simulation, region: Region) -> None:
+    """The simulated annotator: paint every feature in a slice box from the exact labels."""
+    entry, document = project.document.tomogram(name), project.document
+    values = np.zeros(256, np.uint8)
+    for value, feature in simulation.classes.items():
+        if feature in document.feature_names:
+            values[value] = document.feature(feature).value
+    project.paint(entry)[region.index] = values[simulation.labels[region.index]]
+    project.save_paint()
+    box = Box(kind="slice", features=document.feature_names, start=region.start, size=region.shape)
+    project.update(document.with_tomogram(name, boxes=(*entry.boxes, box)))
+
+
+def five_slices(project: Project, name: str, simulation: Simulation) -> None:
+    """Whole slices, evenly spaced through the lamella."""
+    depth, height, width = simulation.labels.shape
+    for z in np.linspace(0.2, 0.8, 5) * depth:
+        annotate(project, name, simulation, Region.of((1, height, width), (z, 0, 0)))
+
+
+def dice(found: np.ndarray, true: np.ndarray) -> float:
+    return 2 * np.count_nonzero(found & true) / (np.count_nonzero(found) + np.count_nonzero(true))

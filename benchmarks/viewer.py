@@ -1,0 +1,117 @@
+"""How the viewer responds: xvfb-run -a -s "-screen 0 1600x1000x24" python benchmarks/viewer.py"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import napari
+import numpy as np
+from common import TRAINING_SEED, dice, five_slices, fresh, new_project, report, write_repeated
+from qtpy.QtCore import QEventLoop, Qt, QTimer
+
+import tomoloop
+from tomoloop.gui.state import TASK
+from tomoloop.simulate import Simulation
+
+LARGE = (500, 1024, 1024)
+PULSE_MS = 10
+
+
+def spin(done: Callable[[], object], limit: float = 300) -> list[float]:
+    """Run the event loop until `done`, and return how late each pulse of a timer came."""
+    loop, timer, times = QEventLoop(), QTimer(interval=PULSE_MS), [time.perf_counter()]
+
+    def pulse() -> None:
+        times.append(time.perf_counter())
+        if done() or times[-1] > times[0] + limit:
+            loop.quit()
+
+    timer.setTimerType(Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(pulse)
+    timer.start()
+    loop.exec()
+    timer.stop()
+    return list(np.diff(times))
+
+
+def report_waits(what: str, gaps: list[float]) -> None:
+    """An event that comes at a random moment waits out the rest of the gap that it falls in."""
+    moments, pulses = np.arange(0, sum(gaps), 0.001), np.cumsum(gaps)
+    waits = pulses[np.searchsorted(pulses, moments).clip(max=len(pulses) - 1)] - moments
+    measured = f"{np.percentile(waits, 99) * 1000:.0f} ms (longest {max(gaps) * 1000:.0f} ms)"
+    report(f"event loop, 99th percentile, {what}", measured, "≤ 100 ms")
+
+
+def train(panel: Any, simulation: Simulation, what: str, minutes: float) -> None:
+    workspace, refreshes, useful = panel.workspace, [], []
+    by_part: dict[object, list[float]] = defaultdict(list)
+    middle = workspace.scene.plane().start[0]
+    true = simulation.labels[middle % len(simulation.labels)] == 1
+    page = panel.show_page("Train")
+    page.budget.set_values({"minutes": minutes})
+    show = workspace.results.add_preview
+
+    def watch(event: Any) -> None:
+        show(event)
+        if isinstance(event, tomoloop.events.Preview):
+            refreshes.append(time.perf_counter())
+            by_part[event.start].append(refreshes[-1])
+            found = workspace.results.overlays["membrane"][middle] >= 64
+            if dice(found, np.tile(true, np.floor_divide(found.shape, true.shape))) >= 0.7:
+                useful.append(refreshes[-1])
+
+    workspace.results.add_preview = watch
+    pressed = time.perf_counter()
+    page.train.click()
+    gaps = spin(lambda: not workspace.training.running)
+    workspace.results.add_preview = show
+    assert not workspace.state.error, workspace.state.error
+    first = f"{useful[0] - pressed:.1f} s" if useful else "never"
+    report(f"from Train to an overlay with Dice 0.7 on the whole slice, {what}", first, "≤ 15 s")
+    report(f"longest wait between refreshes, {what}", f"{np.diff(refreshes).max():.1f} s", "≤ 3 s")
+    slowest = max(np.diff(times).max(initial=0) for times in by_part.values())
+    report(f"longest wait of any one part of the view, {what}", f"{slowest:.1f} s")
+    report_waits(f"training, {what}", gaps)
+    started = time.perf_counter()
+    report_waits(f"predicting, {what}", spin(lambda: not workspace.state.jobs[TASK]))
+    report(f"segmenting, {what}", f"{time.perf_counter() - started:.1f} s")
+
+
+def main() -> None:
+    work, simulation = fresh("viewer"), tomoloop.simulate_tomogram(seed=TRAINING_SEED)
+    large = write_repeated(work / "large.mrc", simulation.tomogram, LARGE)
+    project = new_project(work / "project", {"small": simulation}, ["membrane"])
+    five_slices(project, "small", simulation)
+    project.close()
+
+    viewer = napari.Viewer()
+    viewer.window.resize(1500, 860)
+    spin(lambda: False, 1)
+    _, panel = viewer.window.add_plugin_dock_widget("tomoloop", "All steps")
+    workspace = panel.workspace
+    panel.open([project.folder])
+    viewer.dims.set_current_step(0, 40)  # Not one of the painted slices.
+    spin(lambda: False, 1)
+    train(panel, simulation, "96x256x256", 1)
+
+    started = time.perf_counter()
+    panel.open([large])
+    spin(lambda: workspace.scene.volume.shape == LARGE)
+    viewer.screenshot(flash=False)
+    report("first slice of 500x1024x1024", f"{time.perf_counter() - started:.2f} s", "≤ 2 s")
+    layer, started = workspace.scene.layer("annotations"), time.perf_counter()
+    for x in range(400, 600, 4):
+        layer.paint((250, 500, x), 1)
+    report("one dab of the brush in it", f"{(time.perf_counter() - started) / 50 * 1000:.1f} ms")
+    started = time.perf_counter()
+    workspace.state.project.save_paint()
+    report("saving that stroke", f"{(time.perf_counter() - started) * 1000:.0f} ms")
+    for _ in range(50):
+        layer.undo()
+    train(panel, simulation, "500x1024x1024", 0.6)
+    viewer.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+import imodmodel
+import numpy as np
+import pytest
+import starfile
+
+from tomoloop import TomoloopError, Volume
+from tomoloop.io.centres import centres_for, read_centres
+
+
+def volume(name="TS_01", size=10):
+    return Volume(np.broadcast_to(0, (40, 60, 80)), size, name)
+
+
+def star(columns, rows, before=""):
+    return (
+        before
+        + "data_particles\n\nloop_\n"
+        + "".join(f"_rln{c}\n" for c in columns.split())
+        + rows
+        + "\n"
+    )
+
+
+PLAIN = "CoordinateX CoordinateY CoordinateZ"
+OPTICS = "data_optics\n\nloop_\n_rlnOpticsGroup\n_rlnTomoTiltSeriesPixelSize\n1 1.0\n2 2.5\n\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "x,y,z\n30,20,10\n"),
+        ("a.CSV", "\ufeffZ; Y ;X;note\r\n\r\n10,0;20;30;a\r\n;;;\r\n"),
+        ("a.tsv", "z\ty\tx\n10\t20\t30"),
+        ("a.csv", "index,axis-0,axis-1,axis-2\n0,10,20,30\n"),
+        ("a.star", star(PLAIN, "30 20 10")),
+        ("a.star", star(f"{PLAIN} OpticsGroup", "120 80 40 2", OPTICS)),
+        ("a.star", star(f"{PLAIN} OriginXAngst OriginYAngst OriginZAngst", "31 20 8 10 0 -20")),
+        (
+            "a.star",
+            star(
+                "CenteredCoordinateXAngst CenteredCoordinateYAngst CenteredCoordinateZAngst",
+                "-100 -100 -100",
+            ),
+        ),
+    ],
+)
+def test_every_convention_gives_the_same_voxel(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    np.testing.assert_allclose(centres_for([volume()], [name])[0], [[10, 20, 30]])
+
+
+def test_rows_go_to_the_tomograms_that_they_name(tmp_path):
+    (tmp_path / "a.star").write_text(
+        star(f"{PLAIN} TomoName", "1 1 1 010\n2 2 2 001.tomostar\n3 3 3 7")
+    )
+    first, second = centres_for([volume("001_10.00Apx"), volume("010_10.00Apx")], ["a.star"])
+    assert (first.tolist(), second.tolist()) == ([[2, 2, 2]], [[1, 1, 1]])
+
+
+def test_the_pixel_size_can_be_given(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z\n120,80,40")
+    assert centres_for([volume()], ["a.csv"], 2.5)[0].tolist() == [[10, 20, 30]]
+    with pytest.raises(TomoloopError, match="no voxel size"):
+        centres_for([volume(size=None)], ["a.csv"], 2.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,2,3\n4,5,6", "must name the columns"),
+        ("x,y,z\n1,2,3\n1,,3", "y in entry 2"),
+        ("", "a.csv"),
+    ],
+)
+def test_unclear_tables_are_refused(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(TomoloopError, match=message):
+        read_centres(tmp_path / "a.csv")
+
+
+def test_public_files_give_centres_or_say_that_they_hold_none(public_data):
+    counts = {}
+    for path in sorted((public_data / "formats").glob("*/**/*.*")):
+        if path.suffix in (".star", ".mod"):
+            try:
+                counts[path.name] = len(read_centres(path).pixels)
+            except TomoloopError as error:
+                counts[path.name] = str(error)
+    assert counts["relion_4.0.star"] == 1746
+    assert counts["relion5_class3d_data.star"] == 10
+    assert all(name in outcome for name, outcome in counts.items() if isinstance(outcome, str))
+    assert "holds no 3D coordinates" in counts["postprocess.star"]
+
+    model = public_data / "formats/imod_mod/two_contour_example.mod"
+    expected = imodmodel.read(model)[["z", "y", "x"]].to_numpy() - (0, 0.5, 0.5)
+    np.testing.assert_allclose(read_centres(model).pixels, expected, atol=1e-4)
+    table = public_data / "formats/star/chlamy/atpase.star"
+    np.testing.assert_allclose(
+        read_centres(table).pixels[:, 2], starfile.read(table)["rlnCoordinateX"]
+    )

@@ -1,0 +1,206 @@
+import errno
+import gzip
+import io
+import struct
+
+import mrcfile
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+from tomoloop import TomoloopError, Volume, read_volume, write_volume
+from tomoloop.io.arrays import Computed, turned_about_x
+from tomoloop.io.atomic import staged
+from tomoloop.io.volumes import find_volumes
+
+RAMP = np.arange(4 * 5 * 6, dtype=np.float32).reshape(4, 5, 6)
+
+
+def patch(path, offset, raw):
+    data = bytearray(path.read_bytes())
+    data[offset : offset + len(raw)] = raw
+    path.write_bytes(data)
+
+
+@given(
+    npst.arrays(
+        st.sampled_from(["u1", "i1", "i2", "u2", "f2", "f4", "?"]),
+        npst.array_shapes(min_dims=3, max_dims=3),
+    ),
+    st.sampled_from([".mrc", ".tif"]),
+    st.sampled_from([None, (7.5, 7.5, 7.5), (40, 4.2, 4.2)]),
+)
+def test_write_then_read_is_the_identity(tmp_path_factory, values, suffix, size):
+    path = tmp_path_factory.mktemp("volume") / f"a{suffix}"
+    write_volume(path, Volume(values, size))
+    volume = read_volume(path)
+    np.testing.assert_array_equal(volume.data[...], values)
+    if size and len(values) > 1:
+        assert volume.voxel_size == pytest.approx(size)
+    assert (volume.voxel_size is None) == (size is None)
+
+
+@pytest.mark.parametrize("suffix", [".mrc", ".tif"])
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f8", "i8", ">i2"])
+def test_every_type_can_be_written(save, suffix, dtype):
+    values = (RAMP * 2).astype(dtype)
+    assert np.array_equal(read_volume(save(f"a{suffix}", values)).data[...], values)
+
+
+def test_outputs_are_valid_and_keep_their_place(save):
+    path = save("a.mrc", RAMP + 1000, (3, 2, 2), origin=(30, 20, 10), first_index=(3, 2, 1))
+    assert mrcfile.validate(path, io.StringIO())
+    with mrcfile.open(path) as mrc:
+        assert mrc.voxel_size.item() == (2, 2, 3)
+        assert mrc.header.origin.item() == (10, 20, 30)
+        assert mrc.header.nxstart == 1
+    assert read_volume(path).origin == (30, 20, 10)
+
+
+def test_files_are_mapped_read_only(save):
+    for name in ("a.mrc", "a.tif"):
+        data = read_volume(save(name, RAMP)).data
+        assert not data.flags.owndata
+        assert not data.flags.writeable
+
+
+@pytest.mark.parametrize("stamp", [b"\x11\x11\0\0", b"\0\0\0\0", b"DD\0\0"])
+def test_big_endian_files_open_whatever_their_stamp_says(tmp_path, stamp):
+    path = tmp_path / "é tomo.REC"
+    with mrcfile.new(path, RAMP.astype(">f4")) as mrc:
+        mrc.voxel_size = 5
+    patch(path, 208, b"\0\0\0\0" + stamp)
+    volume = read_volume(path)
+    assert volume.data.dtype.isnative
+    assert (volume.name, volume.voxel_size) == ("é tomo", (5, 5, 5))
+    assert np.array_equal(volume.data[...], RAMP)
+
+
+def test_permuted_axes_are_put_back(tmp_path):
+    # Columns run along z, rows along x and sections along y.
+    with mrcfile.new(tmp_path / "a.map", RAMP.transpose(1, 2, 0).copy()) as mrc:
+        mrc.header.mapc, mrc.header.mapr, mrc.header.maps = 3, 1, 2
+    assert np.array_equal(read_volume(tmp_path / "a.map").data, RAMP)
+
+
+@pytest.mark.parametrize(("flags", "shown"), [(1, [0, 128, 255]), (0, [128, 0, 127])])
+def test_bytes_have_the_values_that_imod_shows(tmp_path, flags, shown):
+    mrcfile.write(tmp_path / "a.mrc", np.array([[[-128, 0, 127]]], np.int8))
+    patch(tmp_path / "a.mrc", 152, struct.pack("<ii", 1146047817, flags))
+    assert read_volume(tmp_path / "a.mrc").data[...].ravel().tolist() == shown
+
+
+def test_signed_bytes_with_stale_statistics_do_not_wrap(tmp_path, rng):
+    values = rng.normal(0, 20, (3, 32, 32)).astype(np.int8)
+    mrcfile.write(tmp_path / "a.mrc", values)
+    patch(tmp_path / "a.mrc", 76, bytes(12))
+    assert np.array_equal(read_volume(tmp_path / "a.mrc").data, values)
+
+
+@pytest.mark.parametrize("name", ["a.mrc", "a.tif"])
+def test_a_short_file_is_named_with_its_sizes(save, name):
+    path = save(name, np.ones((20, 30, 30), np.float32))
+    path.write_bytes(path.read_bytes()[:30000])
+    with pytest.raises(
+        TomoloopError, match=rf"{name} is cut short.* 7\d{{4}} bytes and it has 30000"
+    ):
+        read_volume(path)
+
+
+@given(st.integers(0, 255), st.binary(min_size=4, max_size=4))
+def test_any_damaged_header_gives_data_or_our_error(tmp_path_factory, word, raw):
+    path = tmp_path_factory.mktemp("damaged") / "a.mrc"
+    write_volume(path, Volume(RAMP, 10))
+    patch(path, 4 * (word % 60), raw)
+    try:
+        outcome = read_volume(path).data[...].ndim
+    except TomoloopError as error:
+        outcome = str(error)
+    assert outcome == 3 or "a.mrc" in outcome
+
+
+def test_gzip_and_tiff_written_slice_by_slice(save, tmp_path):
+    (tmp_path / "b.MRC.GZ").write_bytes(gzip.compress(save("a.mrc", RAMP).read_bytes()))
+    for plane in RAMP:
+        tifffile.imwrite(tmp_path / "c.tiff", plane, append=True, compression="zlib")
+    for name in ("b.MRC.GZ", "c.tiff"):
+        assert np.array_equal(read_volume(tmp_path / name).data, RAMP)
+
+
+def test_colour_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((8, 8, 3), np.uint8))
+    with pytest.raises(TomoloopError, match="colour"):
+        read_volume(tmp_path / "a.tif")
+
+
+def test_public_files(public_data):
+    formats = public_data / "formats"
+    right = tifffile.imread(formats / "mrc_unsigned_byte" / "tif3D.tif")
+    for name in ("mrc3D.mrc", "rec3D.rec", "tif3D.tif"):
+        assert np.array_equal(read_volume(formats / "mrc_unsigned_byte" / name).data, right)
+    plane = read_volume(formats / "mrc_unsigned_byte" / "mrc2D.mrc")
+    assert (plane.shape, plane.voxel_size) == ((1, 64, 32), pytest.approx((23.2,) * 3, abs=1e-3))
+    assert read_volume(formats / "zero_voxel_size.mrc").voxel_size is None
+    with mrcfile.open(formats / "mrcfile" / "EMD-3001.map") as mrc:
+        for name in ("EMD-3001.map", "EMD-3001.map.bz2", "emd_3001.map.gz"):
+            assert np.array_equal(
+                read_volume(formats / "mrcfile" / name).data, mrc.data.transpose(2, 0, 1)
+            )
+    assert read_volume(public_data / "cryoet/microtubules/13pf_MT.tif").voxel_size == pytest.approx(
+        (10.52,) * 3
+    )
+    assert (
+        read_volume(public_data / "cryoet/imod_crops/test_blob_detect.rec").data[...].max()
+        == 55 + 128
+    )
+    assert (
+        read_volume(public_data / "cryoet/labels_only/t74_vesicle3_bin6.Labels.mrc").voxel_size
+        is None
+    )
+
+
+def test_folders_globs_and_lists(save, tmp_path):
+    files = [save(f"in/TS_{n}.mrc", RAMP) for n in (2, 10)]
+    (tmp_path / "in" / "._TS_2.mrc").write_bytes(b"resource fork")
+    (tmp_path / "in" / "list.txt").write_bytes(
+        '\ufeff# two\r\nTS_2.mrc \r\n\r\n"TS_10.mrc"\r\n'.encode()
+    )
+    for item in ("in", "in/TS_*.mrc", "in/list.txt"):
+        assert find_volumes([tmp_path / item, files[0]]) == files
+    with pytest.raises(TomoloopError, match="Found no"):
+        find_volumes(["in/*.rec"])
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(save, tmp_path):
+    path = save("a.mrc", RAMP)
+
+    def fill_the_disk():
+        with staged(path) as partial:
+            partial.write_bytes(b"half")
+            raise OSError(errno.ENOSPC, "full")
+
+    with pytest.raises(TomoloopError, match="No room to write"):
+        fill_the_disk()
+    assert list(tmp_path.iterdir()) == [path]
+    assert np.array_equal(read_volume(path).data, RAMP)
+
+
+def test_a_write_sweeps_up_after_a_killed_one(save, tmp_path):
+    (tmp_path / ".a.mrc.0123abcd.partial").write_bytes(b"half")
+    assert [save("a.mrc", RAMP)] == list(tmp_path.iterdir())
+
+
+def test_turning_is_a_rotation_and_not_a_mirror():
+    marks = np.zeros((3, 4, 5), int)
+    marks[0, 0, 0], marks[1, 0, 0], marks[0, 1, 0], marks[0, 0, 1] = 1, 2, 3, 4
+    corner, *tips = (np.argwhere(turned_about_x(marks) == mark)[0] for mark in (1, 2, 3, 4))
+    assert np.linalg.det(np.array(tips) - corner) == pytest.approx(1)
+
+
+@given(npst.basic_indices(RAMP.shape, allow_newaxis=False))
+def test_computed_arrays_slice_like_numpy(index):
+    computed = Computed(RAMP.shape, np.float32, lambda region: RAMP[region.index])
+    assert np.array_equal(computed[index], RAMP[index])
