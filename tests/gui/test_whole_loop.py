@@ -46,7 +46,7 @@ def test_from_an_unlabelled_tomogram_to_masks(user, seen, unseen, save, tmp_path
     user.press(train.pause)
     user.qtbot.wait(300)
     paused_at = workspace.training.step.number
-    paint_slice(user, seen.labels, 16)
+    paint_slice(user, seen.labels, 32)
     assert workspace.training.step.number == paused_at
     user.wait(lambda: workspace.results.overlays["membrane"].covers(workspace.scene.plane()))
     user.press(train.pause)
@@ -57,8 +57,8 @@ def test_from_an_unlabelled_tomogram_to_masks(user, seen, unseen, save, tmp_path
     assert train.validation.text() == "too few boxes to validate"
     assert [len(plot.curves["training"].getData()[0]) for plot in train.plots] == [5, 5, 5]
     assert "s/epoch" in train.times.text()
-    between_the_painted_slices = workspace.scene.layer("result", "membrane").data[18:23]
-    assert dice(between_the_painted_slices >= 64, seen.labels[18:23] == 1) > 0.6
+    between_the_painted_slices = workspace.scene.layer("result", "membrane").data[26:31]
+    assert dice(between_the_painted_slices >= 64, seen.labels[26:31] == 1) > 0.6
 
     annotate = user.page("Annotate")
     annotate.edge.setValue(32)
