@@ -19,6 +19,8 @@ GRAB_PIXELS, CLICK_PIXELS = 7, 4
 COLOURS = {"slice": "#00e5ff", "volume": "#76ff03", "background": "#ff5252"}
 SELECTED, PROPOSED = "#ffffff", "#ffea00"
 
+LOOK: dict[str, Any] = {"vector_style": "line", "opacity": 1, "blending": "translucent_no_depth"}
+
 Boxes = tuple[Box, ...]
 
 
@@ -54,7 +56,7 @@ class BoxEditor:
             self._expected = self.boxes
         old = self.scene.layer("boxes")
         data = np.empty((0, 2, 3)) if old is None else old.data
-        layer = self.scene.show("boxes", Vectors, data, vector_style="line", opacity=1)
+        layer = self.scene.show("boxes", Vectors, data, **LOOK)
         if old is None:
             layer.mouse_drag_callbacks.append(self._on_mouse)
             keys = {

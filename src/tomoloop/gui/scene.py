@@ -136,7 +136,8 @@ class Scene:
         limits = contrast_limits(data)
         layer = self.show("tomogram", Image, data, contrast_limits=limits, **PLAIN_IMAGE)
         layer.name, layer.metadata = volume.name, {VOLUME: volume}
-        layer.colormap = "gray_r" if invert else "gray"
+        # Features are usually dark, so in 3D the darkest voxel along each ray shows the most.
+        layer.colormap, layer.rendering = ("gray_r", "mip") if invert else ("gray", "minip")
         layer.contrast_limits_range = layer.contrast_limits = limits
         if not moved:
             return
