@@ -32,7 +32,7 @@ from tomoloop.tasks.segment.suggest import suggest
 
 EDGE = 64
 COUNTS = {"suggested": (3, 6, 9, 12, 18, 24), "random": (3, 6, 12, 24, 48)}
-STEPS = 300
+STEPS = 600
 
 
 def curve(strategy: str, seed: int, pool: dict[str, Simulation], unseen: Simulation) -> list[float]:

@@ -1,4 +1,8 @@
+import hashlib
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +32,9 @@ def _own_folders(tmp_path, monkeypatch):
     """Default outputs go to the working folder, and default projects under the home folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Path, "home", lambda: tmp_path / "home")
+    # No test may reach the real hub. Those of the library turn this off, for a server of their own.
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture
@@ -95,3 +102,54 @@ def heard():
 @pytest.fixture(scope="session")
 def dice():
     return lambda found, true: 2 * (found & true).sum() / (found.sum() + true.sum())
+
+
+@pytest.fixture
+def hub(public_data, monkeypatch):
+    """A loopback stand-in for easymode's repository. `served` lists the files that were fetched."""
+    references = public_data / "easymode"
+    card = json.loads((references / "groupnorm.json").read_text())
+    ais = {"weights": "flat.scnm", "timestamp": "9"}
+    registry = {
+        "ribosome": {
+            "default": "v1",
+            "models": {"v1": {"weights": "m/r_v1.h5", "metadata": "m/r.json"}},
+        },
+        "membrane": {"default": "2d", "models": {"2d": ais, "3d": {"weights": "m/mem.h5", **card}}},
+        "nucleus": {"default": "2d", "models": {"2d": ais}},
+    }
+    files = {
+        "registry.json": json.dumps(registry).encode(),
+        "m/r_v1.h5": (references / "batchnorm.h5").read_bytes(),
+        "m/r.json": (references / "batchnorm.json").read_bytes(),
+        "m/mem.h5": (references / "groupnorm.h5").read_bytes(),
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.name = self.path.removeprefix("/mgflast/easymode-v2/resolve/main/")
+            body = files.get(self.name, b"")
+            self.send_response(200 if body else 404)
+            self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            server.served += [self.name] * (self.name in files)
+            self.wfile.write(files.get(self.name, b""))
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.served, server.files = [], files
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        yield server
+        server.shutdown()
+        thread.join()

@@ -43,7 +43,7 @@ def test_unusable_classes_are_refused(classes):
 
 def test_settings_survive_toml(tmp_path):
     settings = TrainSettings.parse(
-        {"title": "é 1", "data": ["a b"], "size": "8x16x16", "learning_rate": 1e-4}
+        {"title": "é 1", "data": ["a b"], "size": "8x16x16", "lr_start": 1e-4}
     )
     write_settings(tmp_path / "s.toml", settings)
     assert TrainSettings.parse(read_settings(tmp_path / "s.toml")) == settings

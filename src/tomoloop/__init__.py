@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tomoloop.api import evaluate, extract, predict, segment, train
+    from tomoloop.api import evaluate, extract, pick, predict, segment, train
     from tomoloop.errors import TomoloopError
     from tomoloop.io.volume import Volume
     from tomoloop.io.volumes import read_volume, write_volume
@@ -15,6 +15,7 @@ __all__ = [
     "Volume",
     "evaluate",
     "extract",
+    "pick",
     "predict",
     "read_volume",
     "segment",

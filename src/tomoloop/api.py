@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tomoloop.engine.batch import BatchResult
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Event, Finished, Listener, Notice, run
 from tomoloop.io.documents import read_settings
@@ -20,10 +21,12 @@ from tomoloop.io.volumes import find_volumes, open_source
 from tomoloop.settings import (
     EvaluateSettings,
     ExtractSettings,
+    PickSettings,
     PredictSettings,
     SegmentSettings,
     TrainSettings,
 )
+from tomoloop.tasks import pick as picking
 from tomoloop.tasks.segment import evaluate as evaluation
 from tomoloop.tasks.segment import extract as extraction
 from tomoloop.tasks.segment import predict as prediction
@@ -66,21 +69,37 @@ def train(
 
 
 def segment(
-    data: Any, model: Any, output: Any, *, on_event: Listener = _log, **options: Any
+    data: Any,
+    model: Any = None,
+    output: Any = "segmented",
+    *,
+    on_event: Listener = _log,
+    **options: Any,
 ) -> list[Path]:
     """Write a file for each tomogram and feature. See `SegmentSettings`.
 
     If some tomograms fail, the rest are still done before the error is raised.
     """
     settings = SegmentSettings.parse({"data": data, "model": model, "output": output, **options})
-    result = run(prediction.segment(settings), on_event)
+    return _paths(run(prediction.segment(settings), on_event))
+
+
+def pick(
+    feature: str, data: Any, output: Any, *, on_event: Listener = _log, **options: Any
+) -> list[Path]:
+    """Write the coordinates of a feature in each segmentation. See `PickSettings`."""
+    settings = PickSettings.parse({"feature": feature, "data": data, "output": output, **options})
+    return _paths(run(picking.pick(settings), on_event))
+
+
+def _paths(result: BatchResult) -> list[Path]:
     if result.failed:
         raise TomoloopError("\n".join(failure.message for failure in result.failed))
     return result.paths
 
 
 def predict(
-    data: Any, model: Any, *, on_event: Listener = _log, **options: Any
+    data: Any, model: Any = None, *, on_event: Listener = _log, **options: Any
 ) -> dict[str, NDArray[np.float32]]:
     """Each feature's probability in one tomogram, in memory. See `PredictSettings`."""
     settings = PredictSettings.parse({"model": model, **options})

@@ -23,6 +23,9 @@ contributions:
     - id: tomoloop.read
       title: Read an MRC or TIFF volume
       python_name: tomoloop.gui.contributions:get_reader
+    - id: tomoloop.read_points
+      title: Read picks from a STAR file or an IMOD model
+      python_name: tomoloop.gui.contributions:get_points_reader
     - id: tomoloop.write
       title: Write an MRC or TIFF volume
       python_name: tomoloop.gui.contributions:write_layer
@@ -42,6 +45,9 @@ contributions:
       filename_patterns:
         ["*.mrc", "*.rec", "*.map", "*.mrcs", "*.st", "*.ali", "*.tif", "*.tiff",
          "*.mrc.gz", "*.rec.gz", "*.map.gz", "*.mrc.bz2", "*.rec.bz2", "*.map.bz2"]
+    - command: tomoloop.read_points
+      accepts_directories: false
+      filename_patterns: ["*.star", "*.mod"]
   writers:
     - command: tomoloop.write
       display_name: tomoloop volume

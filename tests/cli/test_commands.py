@@ -75,7 +75,7 @@ def test_flags_override_a_config_file(tomoloop, training_set, tmp_path):
     [
         ("train --data nowhere --title a", "nowhere is not a training set"),
         ("train --data nowhere", "--title is required"),
-        ("segment --model nothing --data a.mrc --output o", "no model at nothing"),
+        ("segment --model no.h5 --data a.mrc --output o", "no model at no.h5"),
         ("segment --model m --data a.mrc --output o --tta 17", "--tta 17"),
         (
             "extract --data a.mrc --labels b.mrc --output o --feature f --ignore-label -1",

@@ -108,7 +108,7 @@ def test_only_better_weights_are_kept(heard):
 def test_a_nan_loss_stops_the_run_and_spares_the_weights(heard):
     task = SetClassifier()
     task.spoil = lambda: torch.nan if heard.of(Epoch) else 0
-    with pytest.raises(TomoloopError, match=r"nan at step 10.*--learning-rate.*last good weights"):
+    with pytest.raises(TomoloopError, match=r"nan at step 10.*--lr-start.*last good weights"):
         heard.run(start(task, epochs=3))
     assert len(task.saved) == 1
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tomoloop.engine.devices import choose_device
 from tomoloop.engine.predict import Predictor
-from tomoloop.engine.tiling import best_tile, tiles
+from tomoloop.engine.tiling import ExactTiling, OverlapTiling, best_tile, tiles
 from tomoloop.events import run
 from tomoloop.geometry import Region
 from tomoloop.networks.plan import PRESETS, plan_unet
@@ -24,6 +24,10 @@ class Image:
     @property
     def native_shape(self):
         return tuple(self.values.shape[1:])
+
+    @property
+    def back(self):
+        return Resampler(self.shape, self.native_shape)
 
     def read(self, region):
         return Resampler(self.native_shape, self.shape).read(
@@ -49,10 +53,15 @@ class Identity:
         return x[keep.index].clone()
 
 
-def predict(network, image, tile=None, listener=lambda event: None, **options):
+def predict(
+    network, image, tile=None, listener=lambda event: None, tta=1, smallest=(1, 1, 1), tiling=None
+):
     pieces = []
-    predictor = Predictor(network, choose_device("cpu"), lambda output, _: output, **options)
-    run(predictor.run(image, lambda *piece: pieces.append(piece), "", tile=tile), listener)
+    tiling = tiling or ExactTiling(network.multiple, network.context, smallest, tile)
+    predictor = Predictor(
+        network, network.memory, tiling, choose_device("cpu"), lambda output, _: output, tta
+    )
+    run(predictor.run(image, lambda *piece: pieces.append(piece), ""), listener)
     result = torch.full((len(pieces[0][1]), *image.native_shape), torch.nan)
     for region, values in pieces:
         assert result[region.index].isnan().all()
@@ -71,7 +80,7 @@ sizes = st.tuples(st.integers(1, 40), st.integers(1, 70), st.integers(1, 70))
 )
 def test_tiled_equals_untiled(shape, crop, tta, zoom):
     torch.manual_seed(0)
-    network = UNet(plan_unet(PRESETS["small"], crop, (1, 1, 1), 3)).for_prediction()
+    network = UNet(plan_unet(PRESETS["small"], crop, (1, 1, 1), 3)).eval()
     image = Image(torch.randn(1, *shape), tuple(int(np.ceil(n * zoom)) for n in shape))
     whole, tiled = (
         predict(network, image, tile, tta=tta, smallest=crop) for tile in ((99,) * 3, (13, 22, 27))
@@ -91,6 +100,15 @@ def test_resampling_there_and_back_shifts_nothing(grid):
     inner = Region.of((40, 50, 60)).grown(-6).index
     error = (predict(Identity(), Image(position, grid), (16, 16, 16)) - position)[inner]
     assert error.abs().max() < 0.1
+
+
+@given(sizes, st.sampled_from([0, 8, 32]), st.sampled_from([1, 0.6, 1.3]))
+def test_overlapping_tiles_cover_the_volume_too(shape, overlap, zoom):
+    image = Image(torch.rand(1, *shape), tuple(int(np.ceil(n * zoom)) for n in shape))
+    tiled = predict(Identity(), image, tiling=OverlapTiling((32, 32, 64), overlap))
+    assert not tiled.isnan().any()
+    if overlap or zoom == 1:
+        torch.testing.assert_close(tiled, predict(Identity(), image))
 
 
 def test_running_out_of_memory_halves_the_tiles(heard):

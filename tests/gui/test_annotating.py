@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from qtpy.QtCore import QPoint, Qt
@@ -95,6 +97,11 @@ def test_boxes_land_on_the_right_voxels_of_a_shifted_layer(user):
     user.workspace.scene.layer("tomogram").translate = (0, 70, -140)
     user.drag((50, 40))
     assert user.state.entry.boxes[0].start == (24, 24, 44)
+    user.key(KEY.Key_Q)
+    user.drag((50, 40))
+    assert user.workspace.scene.layer("annotations").data[24, 40, 60] == 1
+    user.key(KEY.Key_PageDown)
+    assert not any(layer.translate.any() for layer in user.viewer.layers)
 
 
 def test_a_deleted_layer_comes_back_with_its_paint(user):
@@ -103,3 +110,39 @@ def test_a_deleted_layer_comes_back_with_its_paint(user):
     user.viewer.layers.clear()
     user.press("Feature (Q)")
     assert user.workspace.scene.layer("annotations").data[24, 20, 20] == 1
+
+
+def test_only_features_can_be_painted(user):
+    user.key(KEY.Key_Q)
+    user.key(KEY.Key_Equal)
+    user.drag((20, 20))
+    layer = user.workspace.scene.layer("annotations")
+    assert layer.data[24, 20, 20] == 1
+    assert np.array_equal(copy.deepcopy(layer.data), layer.data)
+
+
+def test_the_layers_can_be_rebuilt_under_the_brush(user, seen, save):
+    user.add(save("no_size.tif", seen.tomogram, None), feature=None)
+    for _ in range(4):
+        user.key(KEY.Key_Q)
+        user.key(KEY.Key_PageDown)
+        user.canvas.repaint()
+    assert user.workspace.scene.layer("tomogram").name == "TS_1"
+
+
+def test_undoing_an_accepted_prediction_takes_its_box_too(user, model):
+    user.state.edit_tomogram(apix=10)
+    user.workspace.results.import_model(model)
+    user.workspace.results.predict()
+    user.finish()
+    user.workspace.boxes.edge = 112
+    user.key(KEY.Key_A)
+    user.wait(lambda: on_disk(user)[1].any())
+    user.key(KEY.Key_Z, CONTROL)
+    user.wait(lambda: not on_disk(user)[0])
+    assert not on_disk(user)[1].any()
+
+    user.press("Rename…")
+    assert "keeps that name" in user.state.error
+    user.state.edit_tomogram(invert=True)
+    assert not user.workspace.results.overlays

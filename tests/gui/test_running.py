@@ -182,7 +182,7 @@ def test_settings_survive_their_form(qtbot):
     form = Form(TrainSettings, names)
     qtbot.addWidget(form)
     changes = {
-        "learning_rate": 1.25e-7,
+        "lr_start": 1.25e-7,
         "epochs": 123_456,
         "size": (8, 16, 32),
         "arch": "large",

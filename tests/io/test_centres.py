@@ -33,6 +33,7 @@ OPTICS = "data_optics\n\nloop_\n_rlnOpticsGroup\n_rlnTomoTiltSeriesPixelSize\n1 
         ("a.tsv", "z\ty\tx\n10\t20\t30"),
         ("a.csv", "index,axis-0,axis-1,axis-2\n0,10,20,30\n"),
         ("a.star", star(PLAIN, "30 20 10")),
+        ("a.star", star(PLAIN, "30 20 10", "data_empty\n").replace("\n", "\r\r")),
         ("a.star", star(f"{PLAIN} OpticsGroup", "120 80 40 2", OPTICS)),
         ("a.star", star(f"{PLAIN} OriginXAngst OriginYAngst OriginZAngst", "31 20 8 10 0 -20")),
         (
@@ -98,3 +99,10 @@ def test_public_files_give_centres_or_say_that_they_hold_none(public_data):
     np.testing.assert_allclose(
         read_centres(table).pixels[:, 2], starfile.read(table)["rlnCoordinateX"]
     )
+
+
+def test_joined_files_keep_every_row_and_another_tomograms_rows_are_refused(tmp_path):
+    (tmp_path / "a.star").write_text(star(f"{PLAIN} TomoName", "1 1 1 TS_77") * 2)
+    assert len(centres_for([volume("tomo77")], ["a.star"])[0]) == 2
+    with pytest.raises(TomoloopError, match="TS_77"):
+        centres_for([volume()], ["a.star"])

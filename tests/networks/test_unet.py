@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tomoloop.geometry import Region
+from tomoloop.networks.layers import for_prediction
 from tomoloop.networks.plan import MIN_CELLS, PRESETS, default_crop, fit_crop, plan_unet
 from tomoloop.networks.unet import UNet
 
@@ -52,5 +53,5 @@ def test_folding_norms_and_keeping_a_part_change_nothing():
     network(x * 3 + 1)  # Gives the norms some statistics.
     with torch.no_grad():
         torch.testing.assert_close(
-            network.for_prediction()(x, part), network.eval()(x)[part.index], atol=1e-4, rtol=0
+            for_prediction(network)(x, part), network.eval()(x)[part.index], atol=1e-4, rtol=0
         )

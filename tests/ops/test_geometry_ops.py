@@ -14,7 +14,7 @@ shapes = st.tuples(*[st.integers(2, 24)] * 3)
 
 
 def resample(values, shape, region=None, cubic=False):
-    return Resampler(tuple(values.shape[1:]), shape, cubic).read(
+    return Resampler(tuple(values.shape[1:]), shape, "cubic" if cubic else "linear").read(
         lambda part: values[part.index], region or Region.of(shape)
     )
 

@@ -74,3 +74,8 @@ def test_an_almost_empty_result_of_ours_is_not_taken_for_a_mask(save):
 def test_what_is_no_probability_is_refused(values):
     with pytest.raises(TomoloopError, match="neither a mask nor probabilities"):
         tomoloop.evaluate(values, sheet(0, 4))
+
+
+def test_every_prediction_must_have_the_shape_of_its_labels():
+    with pytest.raises(TomoloopError, match="19x6x6"):
+        tomoloop.evaluate({"a": sheet(0, 4), "b": sheet(0, 4)[1:]}, sheet(0, 4), classes="1=a,2=b")

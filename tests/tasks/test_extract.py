@@ -156,3 +156,35 @@ def test_refusals_come_before_anything_is_lost(tomogram, ball, tmp_path):
         )
         == 2
     )
+
+
+@pytest.mark.parametrize("apix", [20, 40])
+def test_thin_labels_survive_shrinking_and_thick_ones_keep_their_volume(tomogram, ball, apix):
+    sheet, line = np.zeros((2, *SHAPE), bool)
+    sheet[:, 31], line[13, 50] = True, True
+    masks = [
+        Volume(mask, name=name) for name, mask in (("sheet", sheet), ("line", line), ("ball", ball))
+    ]
+    (box,) = boxes(
+        tomoloop.extract(Volume(tomogram, 10), masks, "set", feature="sheet,line,ball", apix=apix)
+    )
+    assert set(box.labels["sheet"][...].sum(axis=1).ravel()) <= {1, 2}
+    assert box.labels["line"][...].any(axis=(0, 1)).all()
+    assert box.labels["ball"][...].sum() * (apix / 10) ** 3 == pytest.approx(ball.sum(), rel=0.15)
+
+
+def test_a_mask_of_another_feature_or_tomogram_never_stands_in(tomogram, ball, save):
+    data = [save(f"TS_{n}.mrc", tomogram) for n in (1, 2)]
+    masks = [save(f"{name}.mrc", ball) for name in ("TS_1_ribosome", "TS_2_membrane")]
+    for tomograms in (data, data[0]):
+        with pytest.raises(TomoloopError, match=r"TS_1\.mrc has no membrane labels"):
+            tomoloop.extract(tomograms, masks, "set", feature="membrane")
+
+
+def test_arrays_pair_by_position(tomogram, ball, save):
+    data = [save(f"TS_{n}.mrc", tomogram) for n in (2, 1)]
+    found = boxes(tomoloop.extract(data, [ball, ball & False], "set", feature="a", size=SHAPE))
+    assert {box.place.source: box.labels["a"][...].any() for box in found} == {
+        "TS_2": True,
+        "TS_1": False,
+    }

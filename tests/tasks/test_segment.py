@@ -160,3 +160,10 @@ def test_damaged_pickled_and_newer_models_are_refused(model, tmp_path):
         with pytest.raises(TomoloopError, match=message):
             membrane(np.ones((2, 2, 2)), "m.safetensors")
     assert not (tmp_path / "ran").exists()
+
+
+def test_results_beside_their_tomograms_are_not_segmented_in_turn(model, unseen, save, tmp_path):
+    save("in/TS_1.mrc", unseen.tomogram[:4])
+    for feature in ("membrane", "particle"):
+        tomoloop.segment("in", model, "in", features=feature)
+    assert len(list((tmp_path / "in").iterdir())) == 3

@@ -10,6 +10,7 @@ import tomoloop
 from tomoloop import TomoloopError, Volume
 from tomoloop.events import Step
 from tomoloop.io.models import digest, read_model
+from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.anchors import IndexedExample
 from tomoloop.tasks.segment.crops import CropSampler, validation_patches
 from tomoloop.tasks.segment.examples import load_examples
@@ -19,7 +20,7 @@ BRIEF = {"epochs": 2, "steps_per_epoch": 3, "size": "16x16x16", "batch_size": 2,
 
 
 def load(heard, *sets):
-    return heard.run(load_examples(sets, "feature", None, None))
+    return heard.run(load_examples(sets, TrainSettings(title="run"), "feature", None))
 
 
 def test_one_network_learns_several_features_of_an_unseen_tomogram(model, unseen, dice):
@@ -202,3 +203,22 @@ def test_thin_data_train_and_predict(seen, depth, dice):
     tomoloop.extract(image, labels, "set", feature="a")
     tomoloop.train("set", title="thin", epochs=1, size=(min(depth, 8), 32, 32), batch_size=8)
     assert dice(tomoloop.predict(image, "thin")["a"] > 0.5, labels) > 0.6
+
+
+def test_a_run_spares_the_users_files_and_resumes_only_on_its_own_data(
+    training_set, seen, tmp_path
+):
+    (tmp_path / "settings.toml").write_text("mine = true")
+    with pytest.raises(TomoloopError, match=r"would replace settings\.toml"):
+        tomoloop.train(training_set, title="run", output=".", **BRIEF)
+    tomoloop.train(training_set, title="run", **BRIEF)
+    other = tomoloop.extract(Volume(seen.tomogram, 10), seen.labels, "other", classes="1=membrane")
+    with pytest.raises(TomoloopError, match="not the boxes"):
+        tomoloop.train(other, title="run", resume=True, epochs=3)
+
+
+def test_unnamed_labels_are_not_taken_for_one_of_a_models_several_features(model, seen):
+    folder = tomoloop.extract(Volume(seen.tomogram, 10), seen.labels, "set", classes="2=x")
+    (folder / "metadata.json").unlink()
+    tuned = tomoloop.train(folder, title="particle", weights=model, **BRIEF)
+    assert read_model(tuned.weights)[0].features == ["particle"]

@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
-from tomoloop.cli import commands, viewer
+from tomoloop.cli import commands, library, viewer
 from tomoloop.errors import USER_ERRORS
 
 app = App(
@@ -17,10 +17,20 @@ app = App(
     help_format="markdown",
     suppress_keyboard_interrupt=False,
 )
-for order, command in enumerate(
-    (viewer.demo, commands.extract, commands.train, commands.segment, commands.evaluate)
-):
-    app.command(command, sort_key=order)
+COMMANDS: dict[str, Callable[..., object]] = {
+    "demo": viewer.demo,
+    "extract": commands.extract,
+    "train": commands.train,
+    "segment": commands.segment,
+    "evaluate": commands.evaluate,
+    "pick": commands.pick,
+    "list": library.list_models,
+    "download": library.download,
+    "add": library.add,
+    "set": library.set_preferences,
+}
+for order, (name, command) in enumerate(COMMANDS.items()):
+    app.command(command, name=name, sort_key=order)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,7 +1,13 @@
 """The headless commands. Each returns its exit status."""
 
 from tomoloop.cli.flags import command
-from tomoloop.settings import EvaluateSettings, ExtractSettings, SegmentSettings, TrainSettings
+from tomoloop.settings import (
+    EvaluateSettings,
+    ExtractSettings,
+    PickSettings,
+    SegmentSettings,
+    TrainSettings,
+)
 
 
 @command(ExtractSettings)
@@ -40,3 +46,12 @@ def evaluate(settings: EvaluateSettings) -> int:
 
     print_scores(show(evaluate(settings)), settings.output)
     return 0
+
+
+@command(PickSettings, positional="feature")
+def pick(settings: PickSettings) -> int:
+    """Turn segmentations into particle coordinates."""
+    from tomoloop.cli.terminal import show_batch
+    from tomoloop.tasks.pick import pick
+
+    return show_batch(pick(settings))

@@ -1,5 +1,6 @@
 """Choosing a device, and the precision that is fastest on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -61,6 +62,21 @@ def choose_device(wanted: str = "auto") -> Device:
     raise TomoloopError(
         f"--gpu {wanted}: that is not one device that torch can use here. Choose one of: {present}."
     )
+
+
+def compiled(network: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    fast = torch.compile(network, dynamic=False)
+
+    def call(*inputs: object) -> torch.Tensor:
+        try:
+            return fast(*inputs)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).strip().splitlines()[0]
+            raise TomoloopError(
+                f"Cannot compile the network ({cause}). Leave out --xla."
+            ) from error
+
+    return call
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -57,7 +57,7 @@ class Trainer(Generic[Batch]):
         self.keep_latest = keep_latest
         self.task, self.settings, self.device = task, settings, device
         self.folder = RunFolder(settings.folder, settings.title)
-        self.optimiser = Optimiser(task.network, device)
+        self.optimiser = Optimiser(task.network, device, muon=settings.optimiser != "adamw")
         self.state = RunState()
         self._epoch_tally: Tensor | None = None
         self._started = 0.0
@@ -66,7 +66,7 @@ class Trainer(Generic[Batch]):
         """Train until the budget is spent or `stop` is set. Either way the run is saved."""
         stop = stop or threading.Event()
         yield Notice(f"Training on {self.device.describe(self.device.training_dtype)}.")
-        with self.folder.claim(self.settings):
+        with self.folder.claim():
             if self.settings.resume:
                 self._restore()
                 yield Notice(f"Resuming after step {self.state.step}.")
@@ -96,7 +96,7 @@ class Trainer(Generic[Batch]):
 
     def _step(self) -> Job[None]:
         state = self.state
-        rate = self.settings.learning_rate * schedule(state.step, self._fraction())
+        rate = schedule(state.step, self._fraction(), self.settings)
         try:
             loss = self._update(rate)
         except (RuntimeError, MemoryError) as error:
@@ -136,7 +136,7 @@ class Trainer(Generic[Batch]):
         )
         raise TomoloopError(
             f"The loss became {loss} at step {self.state.step}. "
-            f"Start again with a lower --learning-rate.{kept}"
+            f"Start again with a lower --lr-start.{kept}"
         )
 
     def _end_epoch(self, rate: float) -> Job[None]:
@@ -172,7 +172,7 @@ class Trainer(Generic[Batch]):
         }
         if self._epoch_tally is not None:
             tensors["tally"] = self._epoch_tally
-        self.folder.save(self.state, to_arrays(tensors))
+        self.folder.save(self.settings, self.state, to_arrays(tensors))
 
     def _restore(self) -> None:
         self.state, arrays = self.folder.load()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tomoloop.engine.devices import Device
+from tomoloop.settings import LoopSettings
 
 WARM_UP_STEPS = 20
 DECAY_SHARE = 0.6
@@ -50,12 +51,12 @@ class Muon(torch.optim.Optimizer):
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, device: Device) -> None:
+    def __init__(self, network: nn.Module, device: Device, muon: bool) -> None:
         # A layer with a bias is not followed by a norm, so the size of its steps matters.
         hidden = [
             layer.weight
             for layer in network.modules()
-            if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d) and layer.bias is None
+            if muon and isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d) and layer.bias is None
         ]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
         dtype = torch.bfloat16 if device.training_dtype == torch.bfloat16 else torch.float32
@@ -98,6 +99,12 @@ class Optimiser:
             part.load_state_dict(saved[name])
 
 
-def schedule(step: int, fraction: float) -> float:
-    """The learning rate over its peak, once `fraction` of the budget is spent."""
-    return max(0.0, min((step + 1) / WARM_UP_STEPS, 1.0, (1 - fraction) / DECAY_SHARE))
+def default_rate(optimiser: str) -> float:
+    return 1e-3 if optimiser == "adamw" else 1e-2
+
+
+def schedule(step: int, fraction: float, settings: LoopSettings) -> float:
+    """The learning rate once `fraction` of the budget is spent."""
+    start = settings.lr_start or default_rate(settings.optimiser)
+    falling = settings.lr_end + (start - settings.lr_end) * min(1, (1 - fraction) / DECAY_SHARE)
+    return min(1, (step + 1) / WARM_UP_STEPS) * falling

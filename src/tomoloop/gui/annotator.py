@@ -25,6 +25,10 @@ class Annotator:
         self.state, self.scene, self.boxes, self.results = state, scene, boxes, results
         self.suggestions: list[Suggestion] = []
         self._surveys = 0
+        self._project: object = None
+        self._accepted: tuple[Box, tuple[Any, ...], bool] | None = None
+        """The box that Accept added, the voxels that it painted, and whether they still are."""
+        state.painted.connect(lambda: state.attempt(self._follow_undo))
         scene.viewer.layers.selection.events.active.connect(state.touch)
 
     @property
@@ -35,16 +39,30 @@ class Annotator:
             return f"{self.boxes.kind} box"
         if active is None or active is not paint or paint.mode == "pan_zoom":
             return None
-        if paint.mode == "erase":
+        if paint.mode == "erase" or paint.selected_label == UNPAINTED:
             return "erase"
         return next((k for k, value in BRUSHES.items() if value == paint.selected_label), "paint")
 
     def sync(self) -> None:
+        if self._project is not self.state.project:
+            self._project, self.suggestions = self.state.project, []
+        if self.scene.differs("accepted", None):
+            self._accepted = None
         paint, feature = self.scene.layer("annotations"), self.state.feature
         if paint is not None and self.scene.differs("brush", (paint, feature and feature.value)):
             paint.events.mode.connect(self.state.touch)
-            paint.events.selected_label.connect(self.state.touch)
+            paint.events.selected_label.connect(self._on_label)
             paint.selected_label = feature.value if feature else PAINTED_BACKGROUND
+
+    def _on_label(self, event: Any) -> None:
+        """napari's own controls can choose any number, but only ours may be painted."""
+        paint, feature = event.source, self.state.feature
+        names = {one.value: one.name for one in self.state.document.features}
+        if paint.selected_label not in (UNPAINTED, *BRUSHES.values(), *names):
+            paint.selected_label = feature.value if feature else PAINTED_BACKGROUND
+        elif feature and names.get(paint.selected_label, feature.name) != feature.name:
+            self.state.select(feature_name=names[paint.selected_label])
+        self.state.touch()
 
     def use_brush(self, name: str) -> None:
         """paint, erase, background or ignore."""
@@ -70,14 +88,35 @@ class Annotator:
         if box.kind == "background":
             box = self.boxes.new(np.add(box.start, np.floor_divide(box.size, 2)), "slice")
         masks = {name: self.results.predicted(name, box.region) for name in box.features}
+        free = paint.data[box.region.index] == UNPAINTED
+
+        def voxels(mask: Any) -> tuple[Any, ...]:
+            return tuple((np.argwhere(mask) + box.start).T)
+
         with paint.block_history():
             for name, mask in masks.items():
-                free = np.nonzero(mask & (paint.data[box.region.index] == UNPAINTED))
-                voxels = tuple(axis + first for axis, first in zip(free, box.start, strict=True))
-                paint.data_setitem(voxels, self.state.document.feature(name).value)
+                still_free = paint.data[box.region.index] == UNPAINTED
+                paint.data_setitem(
+                    voxels(mask & still_free), self.state.document.feature(name).value
+                )
+        pasted = voxels(free & np.any(list(masks.values()), axis=0))
+        self._accepted = (
+            (box, pasted, True) if pasted[0].size and box not in self.boxes.boxes else None
+        )
         self.boxes.add(box)
         self.use_brush("paint")
         self.state.say("The prediction in this box is now a label. Correct it with the brush.")
+
+    def _follow_undo(self) -> None:
+        """Without its paint, an accepted box would call the feature background."""
+        if self._accepted and (paint := self.scene.layer("annotations")) is not None:
+            box, voxels, was_painted = self._accepted
+            if (painted := bool(paint.data[voxels].any())) != was_painted:
+                self._accepted = box, voxels, painted
+                if painted:
+                    self.boxes.add(box)
+                else:
+                    self.boxes.remove(box)
 
     def place(self) -> None:
         """Take the suggested box, to paint in."""
@@ -86,7 +125,7 @@ class Annotator:
 
     def mark_background(self) -> None:
         """Say that the suggested box holds none of its feature, and move on."""
-        if self.boxes.proposed is None:
+        if not (self.boxes.proposed and (self.boxes.proposed.region & self.scene.visible()).size):
             raise TomoloopError("No suggestion is on show. For other places, use a Background box.")
         self.boxes.add(self.boxes.proposed.but(kind="background"))
         if self.suggestions:
@@ -131,6 +170,12 @@ class Annotator:
         """The suggested box or the selected one, if it is in view; or else a new one, mid-view."""
         seen = self.scene.visible()
         for box in (self.boxes.proposed, self.boxes.selected):
-            if box and (box.region & seen).size and box in (self.boxes.proposed, *self.boxes.boxes):
+            current = box and box in (self.boxes.proposed, *self.boxes.boxes)
+            if (
+                box
+                and current
+                and (box.region & seen).size
+                and set(self.boxes.features()) <= set(box.features)
+            ):
                 return box
         return self.boxes.new(np.add(seen.start, seen.stop) // 2)

@@ -60,7 +60,6 @@ class BoxEditor:
         if old is None:
             layer.mouse_drag_callbacks.append(self._on_mouse)
             keys = {
-                "Delete": self.delete,
                 "Backspace": self.delete,
                 "Control-Z": self.undo,
                 "Control-Shift-Z": self.redo,
@@ -104,11 +103,23 @@ class BoxEditor:
     def add(self, box: Box) -> None:
         self.selected, self.proposed = box, None
         self._commit([*self.boxes, box])
+        project, entry = self.state.current()
+        values = [self.state.document.feature(name).value for name in box.features]
+        if (
+            box.kind == "background"
+            and np.isin(project.paint(entry).read(box.region), values).any()
+        ):
+            self.state.say(
+                "Paint inside this box still counts. Erase it if it is wrong.", warning=True
+            )
 
     def delete(self) -> None:
         if self.selected not in self.boxes:
             raise TomoloopError("Select a box first: click its outline, or its line in the list.")
-        self._commit([box for box in self.boxes if box != self.selected])
+        self.remove(self.selected)
+
+    def remove(self, box: Box | None) -> None:
+        self._commit([other for other in self.boxes if other != box])
 
     def undo(self) -> None:
         self._travel(self._undo, self._redo)

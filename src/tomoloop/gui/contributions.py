@@ -1,15 +1,19 @@
 """napari's reader, writer and sample data, on top of the engine's reader and writer."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import napari
 import numpy as np
+from napari.layers import Image
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import as_vector
-from tomoloop.gui.display import contrast_limits, placement
+from tomoloop.gui.display import POINT_LOOK, contrast_limits, placement
+from tomoloop.io.centres import centres_for, read_centres
 from tomoloop.io.labels import LabelVolume
 from tomoloop.io.segmentations import full_scale
 from tomoloop.io.volume import Volume
@@ -30,6 +34,36 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 def _read(path: str | list[str]) -> list[LayerData]:
     return [_layer(read_volume(one)) for one in ([path] if isinstance(path, str | Path) else path)]
+
+
+def get_points_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
+    return _read_points if isinstance(path, str) else None
+
+
+def _read_points(path: str) -> list[LayerData]:
+    """On the topmost tomogram that is open, since most conventions need its grid."""
+    viewer, table = napari.current_viewer(), read_centres(Path(path))
+    images = [
+        layer
+        for layer in (viewer.layers if viewer else ())
+        if isinstance(layer, Image) and layer.ndim == 3
+    ]
+    options = {"name": Path(path).stem, **POINT_LOOK}
+    if not images:
+        if table.centred:
+            raise TomoloopError(f"{path} counts from a tomogram's middle. Open the tomogram first.")
+        size = None if table.pixel_size is None else as_vector([np.mean(table.pixel_size)] * 3)
+        return [
+            (
+                table.in_voxels(Volume(np.zeros((1, 1, 1)), size)),
+                options | placement(size),
+                "points",
+            )
+        ]
+    image = next((layer for layer in reversed(images) if VOLUME in layer.metadata), images[-1])
+    (points,) = centres_for([layer_volume(*image.as_layer_data_tuple()[:2])], [path])
+    where = {"scale": image.scale, "translate": image.translate, "units": image.units}
+    return [(points, options | where, "points")]
 
 
 def _layer(volume: Volume) -> LayerData:
@@ -74,7 +108,7 @@ def layer_volume(data: Any, options: dict[str, Any]) -> Volume:
     if options.get("multiscale"):
         data = data[0]
     original = options.get("metadata", {}).get(VOLUME)
-    volume = Volume(data, size, options.get("name", Volume.name))
+    volume = Volume(data, size, re.sub(r"[^\w .-]", "_", options.get("name", Volume.name)))
     return (
         replace(volume, origin=original.origin, first_index=original.first_index)
         if original

@@ -11,6 +11,15 @@ from tomoloop.geometry import Region, Vector, as_shape
 from tomoloop.io.arrays import Computed, Voxels
 
 CLEAR = (0, 0, 0, 0)
+POINT_LOOK: dict[str, Any] = {
+    "ndim": 3,
+    "size": 12,
+    "face_color": "transparent",
+    "border_color": "#ffea00",
+    "border_width": 0.15,
+    "projection_mode": "rescale_linear",
+    "blending": "translucent_no_depth",
+}
 
 
 def placement(voxel_size: Vector | None) -> dict[str, Any]:
@@ -32,6 +41,13 @@ def contrast_limits(data: Voxels) -> tuple[float, float]:
     return (
         (float(low), float(high)) if high > low else (float(values.min()), float(values.max()) + 1)
     )
+
+
+def projection(data: Voxels) -> str:
+    """In 3D, the extreme along each ray on the side where the features lie."""
+    middle = np.nan_to_num(np.asarray(data[data.shape[0] // 2][:512, :512], np.float32))
+    low, median, high = np.percentile(ndimage.uniform_filter(middle, 3), (0.5, 50, 99.5))
+    return "mip" if high - median > median - low else "minip"
 
 
 def smoothed(data: Voxels, sigma: float) -> Voxels:
@@ -65,3 +81,8 @@ def tint(colour: str) -> Colormap:
 def label_colours(colours: dict[int, str]) -> DirectLabelColormap:
     clear: dict[Any, Any] = {None: CLEAR, 0: CLEAR}
     return DirectLabelColormap(color_dict=clear | colours)
+
+
+def show_nearby_points(viewer: Any, layer: Any) -> None:
+    """A point shows only within the slice's thickness. Our images and labels ignore that."""
+    viewer.dims.thickness = (*viewer.dims.thickness[:-3], *(POINT_LOOK["size"] * layer.scale))

@@ -20,7 +20,11 @@ class Form(qt.QWidget):
     edited = Signal()
 
     def __init__(
-        self, model: type[Settings], names: Sequence[str], hints: Mapping[str, object] | None = None
+        self,
+        model: type[Settings],
+        names: Sequence[str],
+        hints: Mapping[str, object] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
         self.fields: dict[str, qt.QWidget] = {}
@@ -35,7 +39,7 @@ class Form(qt.QWidget):
             if hints and name in hints:
                 widget.setPlaceholderText(_text(hints[name]))
             widget.setToolTip(in_viewer_words(" ".join((field.description or "").split())))
-            layout.addRow(label_of(name), widget)
+            layout.addRow((labels or {}).get(name) or label_of(name), widget)
 
     def _widget(self, annotation: Any, default: Any) -> qt.QWidget:
         if annotation is bool:

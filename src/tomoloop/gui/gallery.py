@@ -58,5 +58,6 @@ def gallery_icons(
         height, width = grey.shape
         pixels = rgb.astype(np.uint8).tobytes()
         image = QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888)
-        icons[name] = QIcon(QPixmap.fromImage(image.copy()))
+        icons[name] = QIcon(pixmap := QPixmap.fromImage(image.copy()))
+        icons[name].addPixmap(pixmap, QIcon.Mode.Selected)  # Or Qt would tint it.
     return icons

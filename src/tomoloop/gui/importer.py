@@ -1,7 +1,6 @@
 """Bringing files and open layers into the project."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -171,10 +170,7 @@ def _source_of(layer: Any) -> Source:
     original = layer.metadata.get(VOLUME)
     if original and original.path and layer.data is original.data:
         return Path(original.path)
-    volume = layer_volume(*layer.as_layer_data_tuple()[:2])
-    return replace(
-        volume, name="".join(c if c.isalnum() or c in " -_" else "_" for c in volume.name)
-    )
+    return layer_volume(*layer.as_layer_data_tuple()[:2])
 
 
 def _open_all(project: Project, sources: Sequence[Source]) -> Job[list[Volume]]:

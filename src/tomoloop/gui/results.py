@@ -15,7 +15,7 @@ from tomoloop.gui.jobs import Work
 from tomoloop.gui.overlay import Overlay
 from tomoloop.gui.scene import PLAIN_IMAGE, Scene
 from tomoloop.gui.state import TASK, TRAINING, State
-from tomoloop.io.models import find_weights, read_model
+from tomoloop.io.models import ModelCard, find_weights, read_model
 from tomoloop.io.project import edits, imports
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.volumes import read_volume
@@ -60,7 +60,11 @@ class Results:
         return project.run_folder(self.run)
 
     def import_model(self, path: Path) -> None:
-        run, features = imports.import_model(self.state.current()[0], path)
+        project, name = self.state.current()[0], find_weights(path).stem
+        self.adopt(*imports.add_model(project, name, *read_model(path)))
+
+    def adopt(self, run: str, features: list[str]) -> None:
+        self.state.feature_name = features[0]
         self.state.update(edits.with_features(self.state.document, features))
         self.choose(run)
 
@@ -165,9 +169,20 @@ class Results:
         self._replacing = set(names)
         self.state.select()
 
+    def knows(self, feature: str) -> bool:
+        """Whether any model has learned a feature under this name, or is learning it."""
+        return bool(self.training) or any(feature in self._features_of(run) for run in self.runs)
+
+    def _features_of(self, run: str) -> list[str]:
+        weights = find_weights(self.state.current()[0].run_folder(run))
+        card = weights.with_suffix(".json")
+        return (ModelCard.read(card) if card.exists() else read_model(weights)[0]).features
+
     def _settings(self) -> PredictSettings:
         folder = self.model_folder()
-        self.state.update(edits.with_features(self.state.document, read_model(folder)[0].features))
+        self.state.update(
+            edits.with_features(self.state.document, self._features_of(str(self.run)))
+        )
         return PredictSettings.parse({**self.options, "model": folder})
 
     def _show(self) -> None:

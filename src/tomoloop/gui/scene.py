@@ -1,16 +1,26 @@
 """The layers that show the current tomogram, and conversions between them and its voxels."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels, Layer
+from napari.utils.colormaps import DirectLabelColormap
 from numpy.typing import NDArray
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
 
 from tomoloop.errors import USER_ERRORS, TomoloopError
 from tomoloop.geometry import Region
 from tomoloop.gui.contributions import VOLUME
-from tomoloop.gui.display import contrast_limits, label_colours, placement, smoothed, tint
+from tomoloop.gui.display import (
+    contrast_limits,
+    label_colours,
+    placement,
+    projection,
+    smoothed,
+    tint,
+)
 from tomoloop.gui.state import State
 from tomoloop.io.arrays import Computed, Converted, Voxels
 from tomoloop.io.labels import IGNORE
@@ -21,7 +31,17 @@ from tomoloop.io.training_sets import MAIN
 from tomoloop.io.volume import Volume
 
 # Roles of layers, from the bottom to the top. There is a result and a surface for each feature.
-ROLES = ("tomogram", "supervised", "result", "agreement", "surface", "annotations", "boxes")
+ROLES = (
+    "tomogram",
+    "supervised",
+    "result",
+    "agreement",
+    "surface",
+    "annotations",
+    "boxes",
+    "picks",
+)
+TRANSFORMS = ("scale", "translate", "rotate", "affine")
 PLAIN_IMAGE: dict[str, Any] = {"rgb": False, "projection_mode": "none"}
 SUPERVISED_LOOK: dict[str, Any] = PLAIN_IMAGE | {
     "colormap": tint("#40e0d0"),
@@ -62,7 +82,8 @@ class Scene:
         if (layer := self.layer(role, feature)) is not None:
             if layer.data is not data:
                 layer.data = data
-            if tuple(layer.scale) != where["scale"]:
+            if role == "tomogram" and self.differs("placement", where):
+                layer.translate, layer.rotate, layer.affine = (0, 0, 0), np.eye(3), np.eye(4)
                 layer.scale = where["scale"]
             return layer
         layers, selected = self.viewer.layers, self.viewer.layers.selection.active
@@ -73,7 +94,22 @@ class Scene:
         layers.append(layer)
         layers.move(len(layers) - 1, position)
         layers.selection.active = selected or layer
+        for event in TRANSFORMS if role == "tomogram" else ():
+            getattr(layer.events, event).connect(self._follow_tomogram)
+        self.differs("placement", where)
+        self._follow_tomogram()
         return layer
+
+    def _follow_tomogram(self) -> None:
+        """If the user moves the tomogram's layer, what belongs to its voxels moves along."""
+        if (image := self.layer("tomogram")) is None:
+            return
+        for layer, name in itertools.product(self._layers.values(), TRANSFORMS):
+            own, wanted = (getattr(one, name) for one in (layer, image))
+            if name == "affine":
+                own, wanted = own.affine_matrix, wanted.affine_matrix
+            if not np.allclose(own, wanted):
+                setattr(layer, name, wanted)
 
     def blank(self) -> Computed:
         assert self.volume
@@ -85,6 +121,9 @@ class Scene:
     def keep_only(self, role: str, features: Sequence[str]) -> None:
         for key in [key for key in self._layers if key[0] == role and key[1] not in features]:
             if (layer := self._layers.pop(key)) in self.viewer.layers:
+                # napari frees the layer's OpenGL objects at once, and crashes without a context.
+                for canvas in self.viewer.window.main_menu.window().findChildren(QOpenGLWidget):
+                    canvas.makeCurrent()
                 self.viewer.layers.remove(layer)
 
     def differs(self, part: str, value: object) -> bool:
@@ -107,15 +146,26 @@ class Scene:
             except USER_ERRORS:
                 self._clear()
                 raise
+            same = (
+                self.volume
+                and self.volume.name == volume.name
+                and self.layer("tomogram") is not None
+            )
+            depth = self.plane().start[0] if same else volume.shape[0] // 2
             if self.volume and bool(self.volume.voxel_size) != bool(volume.voxel_size):
                 self._clear()  # napari cannot mix units, even for a moment.
             moved = self.differs("source", source)
             self._shown = {"source": source} if moved else self._shown
             self._show_image(volume, entry.invert, moved)
+            if moved:
+                self.viewer.dims.set_point(0, self.to_world((depth, 0, 0))[0])
             self._shown["image"] = look
         self._show_paint(project.paint(entry))
         feature = self.state.feature if self.show_supervised else None
-        if self.differs("supervised", feature and (feature, entry.boxes)):
+        if (
+            self.differs("supervised", feature and (feature, entry.boxes))
+            or self.layer("supervised") is None
+        ):
             data: Voxels = self.blank()
             if feature:
                 labels = supervision(project.paint(entry), entry.boxes, feature)
@@ -136,12 +186,12 @@ class Scene:
         limits = contrast_limits(data)
         layer = self.show("tomogram", Image, data, contrast_limits=limits, **PLAIN_IMAGE)
         layer.name, layer.metadata = volume.name, {VOLUME: volume}
-        # Features are usually dark, so in 3D the darkest voxel along each ray shows the most.
-        layer.colormap, layer.rendering = ("gray_r", "mip") if invert else ("gray", "minip")
+        layer.colormap, layer.rendering = "gray_r" if invert else "gray", projection(volume.data)
         layer.contrast_limits_range = layer.contrast_limits = limits
         if not moved:
             return
-        self.remove("surface")
+        if any(role == "surface" for role, _ in self._layers):
+            self.viewer.dims.ndisplay = 2
         for role, feature in list(self._layers):
             if (
                 role in ("supervised", "result", "agreement")
@@ -150,7 +200,6 @@ class Scene:
                 self.show(role, Image, self.blank(), feature)
         self._show_paint(self.state.current()[0].paint(self.state.current()[1]))
         self.viewer.dims.axis_labels = ("z", "y", "x")
-        self.viewer.dims.set_point(0, self.to_world(np.floor_divide(volume.shape, 2))[0])
         self.viewer.reset_view()
 
     def _show_paint(self, paint: Paint) -> None:
@@ -164,7 +213,9 @@ class Scene:
             layer.brush_size = 6
         features = self.state.document.features
         colours = {feature.value: feature.colour for feature in features} | BRUSH_COLOURS
-        if self.differs("colours", (layer, colours)):
+        if self.differs("colours", (layer, colours)) or not isinstance(
+            layer.colormap, DirectLabelColormap
+        ):
             layer.colormap = label_colours(colours)
 
     def to_world(self, voxel: Any) -> NDArray[np.float64]:

@@ -28,6 +28,10 @@ LABELS = {
     "gpu": "Device",
     "size": "Crop size",
     "tta": "Orientations",
+    "lr_start": "Learning rate",
+    "lr_end": "Final rate",
+    "xla": "Compile",
+    "tilt_apix": "Tilt pixel (Å)",
     "weights": "Start from",
     "rotate_x": "Turn about x",
 }

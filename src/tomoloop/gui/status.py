@@ -61,7 +61,7 @@ class Status(qt.QWidget):
             TASK: JobBar(workspace, TASK, "Cancel"),
         }
         self.log = qt.QPlainTextEdit(readOnly=True, maximumBlockCount=200)
-        self.log.setFixedHeight(4 * self.fontMetrics().lineSpacing() + 14)
+        self.log.setFixedHeight(6 * self.fontMetrics().lineSpacing() + 14)
         self.log.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         layout = qt.QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)

@@ -9,6 +9,8 @@ from qtpy.QtWidgets import QApplication
 from tomoloop.gui.annotator import Annotator
 from tomoloop.gui.boxes import BoxEditor
 from tomoloop.gui.importer import Importer
+from tomoloop.gui.model_library import ModelLibrary
+from tomoloop.gui.picker import Picker
 from tomoloop.gui.results import Results
 from tomoloop.gui.review import Review
 from tomoloop.gui.scene import Scene
@@ -29,6 +31,8 @@ class Workspace:
         self.annotator = Annotator(state, scene, self.boxes, self.results)
         self.training = Training(state, scene, self.results)
         self.review = Review(state, scene, self.results)
+        self.picker = Picker(state, scene, self.results)
+        self.library = ModelLibrary(state, self.results)
         state.edited.connect(self._sync)
         viewer.layers.events.inserted.connect(state.touch)
         viewer.layers.events.removed.connect(state.touch)
@@ -54,6 +58,7 @@ class Workspace:
             "A": annotator.accept,
             "N": annotator.next_suggestion,
             "G": annotator.mark_background,
+            "Delete": self.boxes.delete,
             "PageDown": lambda: self.state.step(1),
             "PageUp": lambda: self.state.step(-1),
         }
@@ -98,6 +103,7 @@ class Workspace:
             self.annotator,
             self.results,
             self.review,
+            self.picker,
             self.training,
         ):
             self.state.attempt(part.sync)

@@ -34,6 +34,10 @@ class Lazy:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self[...], dtype)
 
+    def __deepcopy__(self, memo: object) -> NDArray[Any]:
+        """Its present values, which is what duplicating a layer should give."""
+        return np.array(self)
+
 
 class Converted(Lazy):
     """Another array's values, passed through `convert` voxel by voxel."""

@@ -26,6 +26,10 @@ def staged(target: Path) -> Iterator[Path]:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             partial.replace(target)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise TomoloopError(
+            f"Cannot write {target}: a file is in the way. Choose a folder."
+        ) from error
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise

@@ -3,7 +3,7 @@
 import csv
 import io
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -11,20 +11,21 @@ from typing import Any
 import imodmodel
 import numpy as np
 import pandas as pd
-import starfile
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
 from tomoloop.io.documents import read_text
-from tomoloop.io.pairing import candidates, pair
+from tomoloop.io.pairing import candidates, contradict, pair
 from tomoloop.io.paths import expand
+from tomoloop.io.star import NAME_COLUMNS, read_tables
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import SUFFIXES as VOLUME_SUFFIXES
 from tomoloop.io.volumes import name_of
 
 SUFFIXES = (".star", ".csv", ".tsv", ".mod")
-NAME_COLUMNS = ["rlnTomoName", "rlnMicrographName"]
+# IMOD puts a voxel's centre at .5 in x and y, and at a whole number in z.
+IMOD_CENTRE = (0, 0.5, 0.5)
 PIXEL_COLUMNS = ["rlnTomoTiltSeriesPixelSize", "rlnPixelSize"]
 
 MAX_SHARE_OUTSIDE = 0.2
@@ -65,7 +66,12 @@ def centres_for(
     lists = [read_centres(path) for item in items for path in expand(Path(item), SUFFIXES)]
     if pixel_size:
         lists = [replace(table, pixel_size=pixel_size) for table in lists]
-    if len(volumes) == len(lists) == 1 and len(set(lists[0].names or [])) <= 1:
+    only = set(lists[0].names or []) if len(volumes) == len(lists) == 1 else None
+    if (
+        only is not None
+        and len(only) <= 1
+        and not any(contradict(volumes[0].name, n) for n in only)
+    ):
         return [lists[0].in_voxels(volumes[0])]
     if any(table.names is None for table in lists):
         by_path: dict[object, CentreList] = {table.path: table for table in lists}
@@ -110,18 +116,19 @@ def read_centres(path: Path) -> CentreList:
 
 
 def _read_star(path: Path) -> CentreList:
-    blocks = starfile.read(path, always_dict=True, parse_as_string=NAME_COLUMNS).values()
-    tables = [b if isinstance(b, pd.DataFrame) else pd.DataFrame([b]) for b in blocks]
+    tables = read_tables(path)
     plain, centred = "rlnCoordinate{}", "rlnCenteredCoordinate{}Angst"
-    table = next((t for t in tables if plain.format("Z") in t or centred.format("Z") in t), None)
-    if table is None:
+    particles = [t for t in tables if plain.format("Z") in t or centred.format("Z") in t]
+    if not particles:
         raise TomoloopError(f"{path} holds no 3D coordinates. Give a STAR file of particles.")
+    table = pd.concat(particles, ignore_index=True)
+    tables = [other for other in tables if all(other is not own for own in particles)]
 
     def triple(template: str) -> Points | None:
         columns = [template.format(axis) for axis in "ZYX"]
         return _numbers(table, columns, path) if columns[0] in table else None
 
-    names = next((_tomogram_names(table[c]) for c in NAME_COLUMNS if c in table), None)
+    names = next((tomogram_names(table[c]) for c in NAME_COLUMNS if c in table), None)
     origin = triple("rlnOrigin{}Angst")
     shift = -origin if origin is not None and origin.any() else None
     if (angstroms := triple(centred)) is not None:
@@ -147,6 +154,9 @@ def _pixel_size(particles: pd.DataFrame, tables: list[pd.DataFrame]) -> Points |
 
 def _read_csv(path: Path) -> CentreList:
     lines = [line for line in read_text(path).splitlines() if line.strip(" \t,;")]
+    lines = [line for line in lines if not line.startswith(("#", "sep="))]
+    if not lines:
+        raise TomoloopError(f"{path} is empty. It needs the columns x, y and z.")
     table = pd.read_csv(
         io.StringIO("\n".join(lines)),
         sep=csv.Sniffer().sniff(lines[0], ",;\t ").delimiter,
@@ -157,7 +167,7 @@ def _read_csv(path: Path) -> CentreList:
     ).rename(columns=lambda column: column.strip().lower())
     for columns in (["z", "y", "x"], ["axis-0", "axis-1", "axis-2"]):
         if set(columns) <= set(table):
-            names = _tomogram_names(table["tomogram"]) if "tomogram" in table else None
+            names = tomogram_names(table["tomogram"]) if "tomogram" in table else None
             return CentreList(path, _numbers(table, columns, path), names=names)
     raise TomoloopError(
         f"{path} starts with {lines[0]!r:.80}. Its first row must name the columns x, y and z."
@@ -167,8 +177,7 @@ def _read_csv(path: Path) -> CentreList:
 def _read_imod(path: Path) -> CentreList:
     model = imodmodel.ImodModel.from_file(path)
     contours = [contour.points for item in model.objects for contour in item.contours]
-    # IMOD puts a voxel's centre at .5 in x and y, and at a whole number in z.
-    return CentreList(path, np.concatenate([np.empty((0, 3)), *contours])[:, ::-1] - (0, 0.5, 0.5))
+    return CentreList(path, np.concatenate([np.empty((0, 3)), *contours])[:, ::-1] - IMOD_CENTRE)
 
 
 def _numbers(table: pd.DataFrame, columns: list[str], path: Path) -> Points:
@@ -183,7 +192,7 @@ def _numbers(table: pd.DataFrame, columns: list[str], path: Path) -> Points:
     return numbers
 
 
-def _tomogram_names(column: pd.Series) -> list[str]:
+def tomogram_names(column: Iterable[object]) -> list[str]:
     # A Windows path splits at both kinds of slash.
     files = (PureWindowsPath(str(entry).strip()).name for entry in column)
     endings = (*VOLUME_SUFFIXES, ".tomostar")

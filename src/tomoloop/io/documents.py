@@ -31,15 +31,16 @@ class Document(BaseModel):
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:
+        return cls.check(_parse_json(text, path), path)
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any], path: Path) -> Self:
+        _check_version(path, values, cls.model_fields["format_version"].default)
         try:
-            values = dict(json.loads(text))
-            _check_version(path, values, cls.model_fields["format_version"].default)
             return cls.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        except (ValueError, TypeError) as error:
-            cause = str(error)
         raise TomoloopError(f"{path} is not a valid {cls.kind} ({cause}). Correct or restore it.")
 
     def write(self, path: Path) -> None:
@@ -51,6 +52,19 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise TomoloopError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return _parse_json(read_text(path), path)
+
+
+def _parse_json(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise TomoloopError(
+            f"{path} is not a JSON object ({error}). Correct or restore it."
+        ) from None
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -107,14 +107,17 @@ def pair_labels(
     settings: LabelSettings,
 ) -> list[Source]:
     """For each source, the file that holds its labels for `feature`, which is one of `features`."""
+    chosen = len(files) == 1
     if settings.classes:
-        return pair(sources, files, "labels")
+        return pair(sources, files, "labels", chosen)
     named = files_of_feature(files, feature, features)
-    if len(features) == 1:
-        return pair(sources, named if len(named) >= len(sources) else files, "labels")
+    if not named and len(settings.features or features) == 1:
+        # Any mask will do, unless its name says that it shows something else.
+        taken = [file for other in features for file in files_of_feature(files, other, features)]
+        named = [file for file in files if file not in taken]
     if not named:
         raise TomoloopError(
             f"No label file has {feature} in its name ({', '.join(map(str, files[:8]))}). "
             "Name each mask for its feature or, if one file holds several, use --classes."
         )
-    return pair(sources, named, f"{feature} labels")
+    return pair(sources, named, f"{feature} labels", chosen)

@@ -14,9 +14,13 @@ from pydantic import Field
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Vector
 from tomoloop.io.atomic import staged
-from tomoloop.io.documents import Document
-from tomoloop.settings.networks import UNetSpec
-from tomoloop.settings.types import Angstrom, Feature, Size
+from tomoloop.io.documents import Document, read_json
+from tomoloop.io.keras import read_keras
+from tomoloop.settings.networks import ResidualSpec, UNetSpec
+from tomoloop.settings.types import Angstrom, Feature, Size, as_feature
+
+WEIGHT_SUFFIXES = (".safetensors", ".h5", ".json", ".scnm")
+EASYMODE_CROP = (64, 64, 64)
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -40,12 +44,12 @@ class ModelCard(Scaled):
     """All that prediction must know beside the weights."""
 
     kind: ClassVar[str] = "model card"
-    task: Literal["segment"] = "segment"
+    task: Literal["segment", "denoise"] = "segment"
     title: str
     features: list[Feature] = Field(min_length=1)
-    normalization: Literal["global_mad"] = "global_mad"
+    normalization: Literal["global_mad", "global_std", "local"] = "global_mad"
     arch: str
-    network: UNetSpec
+    network: UNetSpec | ResidualSpec = Field(discriminator="family")
     crop: Size
     """What it trained on. Smaller volumes are mirrored up to this size."""
 
@@ -53,27 +57,58 @@ class ModelCard(Scaled):
 def find_weights(model: Path) -> Path:
     """The weights file that a run folder, a card or the file itself stands for."""
     if model.is_dir():
-        found = sorted(model.glob("[!.]*.safetensors"))
+        found = sorted(model.glob("[!.]*.safetensors")) or sorted(model.glob("[!.]*.h5"))
+        found = [file for file in found if len(found) == 1 or file.with_suffix(".json").exists()]
         if len(found) != 1:
             raise TomoloopError(
-                f"{model} holds {len(found)} .safetensors files. Give a run folder with one, "
-                "or the weights file itself."
+                f"{model} holds {len(found)} models. Give a run folder with one, or a weights file."
             )
         return found[0]
-    weights = model.with_suffix(".safetensors") if model.suffix == ".json" else model
-    if not weights.is_file():
-        raise TomoloopError(f"There is no model at {weights}. Give a run folder or weights file.")
-    return weights
+    if model.suffix == ".scnm":
+        raise TomoloopError(f"{model} is an Ais 2D model, which tomoloop cannot run. Use Ais.")
+    # A script that was written for easymode asks for the .h5 of a run that tomoloop trained.
+    twins = [
+        model.with_suffix(s) for s in (".safetensors", ".h5") if model.suffix in (".json", ".h5")
+    ]
+    for file in [model] * (model.suffix != ".json") + twins:
+        if file.is_file():
+            return file
+    raise TomoloopError(f"There is no model at {model}. Give a run folder or a weights file.")
 
 
 def read_model(model: Path) -> tuple[ModelCard, Arrays]:
-    """The card beside the weights counts; without one, the copy inside them does."""
+    """The card beside the weights counts; without one, the copy inside ours does."""
     weights = find_weights(model)
-    arrays, document = read_arrays(weights)
     beside = weights.with_suffix(".json")
-    return ModelCard.read(beside) if beside.is_file() else ModelCard.parse(
-        document, weights
-    ), arrays
+    if weights.suffix == ".h5":
+        if not beside.is_file():
+            raise TomoloopError(
+                f"{weights} has no card to say its voxel size and normalisation. "
+                f"Put {beside.name}, which easymode wrote with it, beside it."
+            )
+        return read_easymode_model(weights, weights.stem, read_json(beside))
+    arrays, document = read_arrays(weights)
+    card = ModelCard.read(beside) if beside.is_file() else ModelCard.parse(document, weights)
+    return card, arrays
+
+
+def read_easymode_model(
+    weights: Path, name: str, keys: Mapping[str, Any]
+) -> tuple[ModelCard, Arrays]:
+    """`keys` are those of easymode's card. What is missing has easymode's default."""
+    spec, arrays = read_keras(weights)
+    values = {
+        "task": "denoise" if spec.denoiser else "segment",
+        "title": name,
+        "features": [as_feature(name)],
+        "apix": keys.get("apix") or 10,
+        "apix_z": keys.get("apix_z"),
+        "normalization": keys.get("normalization") or "global_std",
+        "arch": keys.get("arch") or "unet-membrain",
+        "network": spec,
+        "crop": EASYMODE_CROP,
+    }
+    return ModelCard.check(values, weights.with_suffix(".json")), arrays
 
 
 def write_model(weights: Path, card: ModelCard, arrays: Arrays) -> None:
@@ -109,5 +144,6 @@ def write_arrays(path: Path, arrays: Arrays, document: Document) -> None:
 def digest(arrays: Arrays) -> str:
     checksum = hashlib.sha256()
     for name in sorted(arrays):
-        checksum.update(name.encode() + arrays[name].tobytes())
+        checksum.update(name.encode())
+        checksum.update(np.ascontiguousarray(arrays[name]).data)
     return checksum.hexdigest()

@@ -12,6 +12,7 @@ from tomoloop.errors import TomoloopError
 from tomoloop.events import Epoch
 from tomoloop.io.documents import Document, read_settings, write_settings, write_table
 from tomoloop.io.models import Arrays, read_arrays, write_arrays
+from tomoloop.io.paths import matches
 from tomoloop.settings import LoopSettings
 from tomoloop.settings.base import flag
 
@@ -43,11 +44,14 @@ class RunFolder:
     def check(self, settings: Loop) -> Loop:
         """Refuse to replace a run. To resume one, return its settings with any new budget."""
         if not settings.resume:
-            if any(path.exists() for path in (self.weights, self.log, self.state)):
+            if self.state.exists():
                 raise TomoloopError(
                     f"{self.path} already holds a run. Go on with it with --resume, "
-                    "or choose another --title or --output."
+                    f"or choose another {'--output' if settings.output else '--title'}."
                 )
+            for path in (self.weights, self.weights.with_suffix(".json"), self.log, self.settings):
+                if path.exists():
+                    raise TomoloopError(f"A run would replace {path}. Choose another --output.")
             return settings
         if not self.state.is_file():
             raise TomoloopError(
@@ -60,15 +64,22 @@ class RunFolder:
         for name in (
             given.keys() - settings.alternatives - OF_ONE_START - {"data", "project", "weights"}
         ):
-            if given[name] != getattr(started, name):
+            if given[name] not in (getattr(started, name), None, "auto"):
                 raise TomoloopError(
                     f"{self.path} was started with {flag(name)} {getattr(started, name)}, and "
                     "resuming cannot change that. Leave it out, or start a new run with --weights."
                 )
-        return type(settings).parse({k: v for k, v in given.items() if v is not None}, saved)
+        for path in map(Path, [] if given.get("data") else saved.get("data", [])):
+            if not (path.exists() or matches(path)):
+                raise TomoloopError(
+                    f"The run's data are no longer at {path}. Give them with --data."
+                )
+        return type(settings).parse(
+            {k: v for k, v in given.items() if v not in (None, "auto")}, saved
+        )
 
     @contextmanager
-    def claim(self, settings: LoopSettings) -> Iterator[None]:
+    def claim(self) -> Iterator[None]:
         """Keep other processes out. The system frees the lock if this one is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -78,11 +89,11 @@ class RunFolder:
                 f"Another process is training in {self.path}. Stop it, or choose another --title."
             ) from None
         with lock:
-            resolved = settings.model_copy(update=_absolute(settings.given()))
-            write_settings(self.settings, resolved, exclude=OF_ONE_START)
             yield
 
-    def save(self, state: RunState, arrays: Arrays) -> None:
+    def save(self, settings: LoopSettings, state: RunState, arrays: Arrays) -> None:
+        resolved = settings.model_copy(update=_absolute(settings.given()))
+        write_settings(self.settings, resolved, exclude=OF_ONE_START)
         write_arrays(self.state, arrays, state)
         if state.history:
             write_table(self.log, map(_row, state.history))

@@ -1,12 +1,13 @@
 """Segmentation files: `<tomogram>__<feature>.mrc`, holding a scaled probability."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region
-from tomoloop.io.arrays import Converted
+from tomoloop.io.arrays import Converted, Voxels
 from tomoloop.io.labels import LabelVolume, summarise
 from tomoloop.io.volume import Volume
 
@@ -32,21 +33,35 @@ def full_scale(volume: Volume) -> int:
 
 def probability(volume: Volume) -> Converted:
     """Values from 0 to 1, from one of our segmentations, another program's, or a plain mask."""
-    data, scale = volume.data, full_scale(volume)
-    if data.dtype.kind == "f":
-        for slab in Region.of(volume.shape).slabs():
-            values = data[slab.index]
-            if not -0.01 <= values.min() <= values.max() <= 1.01:
-                raise _not_probabilities(volume, [values.min(), values.max()])
-        return Converted(data, np.float32, lambda values: values.clip(0, 1))
-    if not volume.stamp:
-        stored = LabelVolume.read(volume)
-        data, values = stored.volume.data, stored.values
-        is_mask = len(set(values) - {0}) <= 1
-        if values[0] < 0 or not (is_mask or 31 < values[-1] <= 255):
-            raise _not_probabilities(volume, values)
-        scale = max(1, values[-1]) if is_mask else 255 if values[-1] > 127 else scale
-    return Converted(data, np.float32, lambda values: values * np.float32(1 / scale))
+    data, scale = _stored(volume)
+    return Converted(data, np.float32, lambda values: (values * np.float32(1 / scale)).clip(0, 1))
+
+
+def passing(volume: Volume, threshold: float) -> Converted:
+    data, scale = _stored(volume)
+    lowest = threshold if data.dtype.kind == "f" else math.ceil(threshold * scale - 1e-6)
+    return Converted(data, bool, lambda values: values >= lowest)
+
+
+def _stored(volume: Volume) -> tuple[Voxels, int]:
+    """The values, and the one that means certainty."""
+    scale = full_scale(volume)
+    if volume.stamp:
+        return volume.data, scale
+    if volume.data.dtype.kind == "f":
+        slabs = (volume.data[slab.index] for slab in Region.of(volume.shape).slabs())
+        ends = np.array([(values.min(), values.max()) for values in slabs], float)
+        if -0.01 <= ends.min() <= ends.max() <= 1.01:
+            return volume.data, scale
+        raise _not_probabilities(volume, [ends.min(), ends.max()])
+    stored = LabelVolume.read(volume)
+    values = stored.values
+    is_mask = len(set(values) - {0}) <= 1
+    # A few small numbers are classes, unless the name says that this is one feature.
+    graded = values[-1] <= 255 and (values[-1] > 31 or split_name(volume.name)[1])
+    if values[0] < 0 or not (is_mask or graded):
+        raise _not_probabilities(volume, values)
+    return stored.volume.data, max(1, values[-1]) if is_mask else 255 if values[-1] > 127 else scale
 
 
 def _not_probabilities(volume: Volume, values: list[float] | list[int]) -> TomoloopError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region, Shape, Vector, format_shape
+from tomoloop.io.archives import is_archive, unpacked
 from tomoloop.io.arrays import OnDisk, Voxels
 from tomoloop.io.atomic import staged
 from tomoloop.io.labels import IGNORE, LabelVolume, summarise
@@ -90,23 +91,33 @@ def is_training_set(path: Path) -> bool:
 
 
 def find_sets(items: Sequence[Path]) -> list[Path]:
+    """Folders and archives, from those, folders of them and globs."""
     found: list[Path] = []
     for item in items:
-        folders = matches(item) if is_glob(item) and not item.exists() else [item]
+        paths = matches(item) if is_glob(item) and not item.exists() else [item]
         nested = (
-            f for one in folders for f in ([one] if is_training_set(one) else _subfolders(one))
+            p for one in paths for p in ([one] if _is_set(one) else sorted(one.glob("[!.]*")))
         )
-        sets = [folder for folder in nested if is_training_set(folder)]
-        if not sets:
+        if not (sets := list(filter(_is_set, nested))):
             raise TomoloopError(
-                f"{item} is not a training set (a folder with x_main/ and y/) or a folder of them. "
-                "Make one with `tomoloop extract`."
+                f"{item} is not a training set (a folder with x_main/ and y/, a .tar or a .scnt) "
+                "or a folder of them. Make one with `tomoloop extract`."
             )
         found += sets
     return list({path.resolve(): path for path in found}.values())
 
 
+def _is_set(path: Path) -> bool:
+    return is_archive(path) or is_training_set(path)
+
+
 def read_set(path: Path) -> TrainingSet:
+    if is_archive(path):
+        root = unpacked(path)
+        inside = [folder for folder in (root, *_subfolders(root)) if is_training_set(folder)]
+        if len(inside) != 1:
+            raise TomoloopError(f"{path} holds {len(inside)} training sets. Pack exactly one.")
+        return replace(read_set(inside[0]), path=path)
     metadata = SetMetadata.read(path / METADATA) if (path / METADATA).exists() else SetMetadata()
     flavours = {folder.name[2:]: _boxes(folder) for folder in _subfolders(path, "x_")}
     flavours = dict(sorted(flavours.items(), key=lambda f: f[0] != metadata.validation_flavour))
@@ -136,14 +147,21 @@ def read_set(path: Path) -> TrainingSet:
         examples.append(Example(name, images, labels, metadata.boxes.get(name)))
     if not examples:
         raise TomoloopError(f"{path} holds no boxes. Extract it again.")
+    if metadata.apix is None:
+        in_header = read_volume(next(iter(files.values()))).voxel_size
+        metadata = metadata.model_copy(update=Scaled.keys_for(in_header))
     return TrainingSet(path, metadata, examples)
 
 
 def check_output(path: Path, overwrite: bool) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    ours = {*_subfolders(path, "x_"), *_label_folders(path), path / "validity", path / METADATA}
-    if not is_training_set(path) or any(f not in ours for f in path.glob("[!.]*")):
+    ours = {*_subfolders(path, "x_"), *_label_folders(path), path / "validity"}
+    contents = (file for file in path.rglob("*") if file.name != ".DS_Store")
+    if not is_training_set(path) or not all(
+        file in ours or file == path / METADATA or (file.parent in ours and file.suffix == ".mrc")
+        for file in contents
+    ):
         raise TomoloopError(f"{path} holds more than a training set. Choose another --output.")
     if not overwrite:
         raise TomoloopError(f"{path} already exists. Choose another --output, or --overwrite it.")

@@ -29,6 +29,12 @@ class Volume:
     """On a file that tomoloop computed: a digest of the model, input and settings."""
 
     def __post_init__(self) -> None:
+        if not isinstance(getattr(self.data, "dtype", None), np.dtype):
+            object.__setattr__(self, "data", np.asarray(self.data))
+        if "/" in self.name or "\\" in self.name:
+            raise TomoloopError(
+                f"The name {self.name} would be part of a path. Leave out its slashes."
+            )
         shape = self.data.shape
         if len(shape) not in (2, 3) or 0 in shape or self.data.dtype.kind not in "biuf":
             raise TomoloopError(
@@ -38,7 +44,16 @@ class Volume:
         if len(shape) == 2:
             object.__setattr__(self, "data", self.data[None])
         if self.voxel_size is not None:
-            object.__setattr__(self, "voxel_size", as_vector(np.broadcast_to(self.voxel_size, 3)))
+            given: Any = np.asarray(self.voxel_size)
+            # mrcfile gives a record of x, y and z.
+            size = np.array(
+                [given[a] for a in "zyx"] if given.dtype.names else given, float
+            ).ravel()
+            if len(size) not in (1, 3) or not (np.isfinite(size) & (size > 0)).all():
+                raise TomoloopError(
+                    f"The voxel size of {self} is {given}. Give one or three lengths in Å."
+                )
+            object.__setattr__(self, "voxel_size", as_vector(np.broadcast_to(size, 3)))
 
     def __str__(self) -> str:
         return str(self.path or self.name)
@@ -68,7 +83,7 @@ class Volume:
     def fingerprint(self) -> str:
         """Tells volumes apart by their contents, without reading all of them."""
         digest = hashlib.sha256(repr(self.shape).encode())
-        for plane in self.sample(5):
+        for plane in (*self.sample(5), np.asarray(self.data[:, self.shape[1] // 2])):
             digest.update(plane.astype(np.float32).tobytes())
         return digest.hexdigest()[:16]
 

@@ -1,6 +1,7 @@
 """The one reader and the one writer of volumes."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -59,6 +60,11 @@ def name_of(source: Source) -> str:
         return source.name
     ending = next((s for s in SUFFIXES if source.name.lower().endswith(s)), source.suffix)
     return source.name[: len(source.name) - len(ending)]
+
+
+def is_unnamed(source: Source) -> bool:
+    """Whether it is a bare array, which `find_volumes` has named by its position."""
+    return isinstance(source, Volume) and bool(re.fullmatch(r"volume(_\d+)?", source.name))
 
 
 def open_source(source: Source) -> Volume:

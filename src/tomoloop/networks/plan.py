@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tomoloop.geometry import Shape, Vector, as_shape
-from tomoloop.settings.networks import Level, UNetSpec
+from tomoloop.settings.networks import Level, ResidualSpec, UNetSpec
 
 # With fewer cells along an axis, a convolution meets only the crop's border in training,
 # and fails on the inside of a volume.
@@ -28,6 +28,12 @@ PRESETS = {
     "medium": Preset((32, 64, 96, 128), (1, 2, 2, 2), (1, 1, 1, 0), (48, 96, 96), 4),
     "large": Preset((48, 96, 160, 256, 320), (2, 2, 2, 2, 1), (2, 1, 1, 1, 0), (64, 128, 128), 4),
 }
+EASYMODE_NETWORKS = {
+    "unet-membrain-groupnorm": ResidualSpec(widths=(32, 64, 128, 256, 512, 1024), norm="group"),
+    "unet-membrain-groupnorm-lite": ResidualSpec(widths=(32, 64, 128, 256, 512), norm="group"),
+    "unet-membrain": ResidualSpec(widths=(32, 64, 128, 256, 512, 1024), norm="batch"),
+    "unet-easymode": ResidualSpec(widths=(32, 64, 128, 256), norm="group"),
+}
 DEFAULT_FOR_DEVICE = {"cpu": "small", "mps": "medium", "cuda": "large"}
 
 
@@ -40,8 +46,11 @@ def default_crop(preset: Preset, box: Shape, voxel_size: Vector) -> Shape:
     return as_shape((round(depth), edge, edge))
 
 
-def default_batch_size(preset: Preset, crop: Shape) -> int:
-    return int(np.clip(round(preset.batch_size * math.prod(preset.crop) / math.prod(crop)), 2, 16))
+def default_batch_size(arch: str, crop: Shape) -> int:
+    if arch not in PRESETS:
+        return 2  # easymode's networks take some 4 kB for each voxel.
+    voxels = PRESETS[arch].batch_size * math.prod(PRESETS[arch].crop)
+    return int(np.clip(round(voxels / math.prod(crop)), 2, 16))
 
 
 def plan_unet(preset: Preset, crop: Shape, voxel_size: Vector, out_channels: int) -> UNetSpec:
@@ -74,8 +83,11 @@ def plan_unet(preset: Preset, crop: Shape, voxel_size: Vector, out_channels: int
     return UNetSpec(out_channels=out_channels, levels=tuple(levels))
 
 
-def fit_crop(crop: Shape, spec: UNetSpec) -> Shape:
+def fit_crop(crop: Shape, spec: UNetSpec | ResidualSpec) -> Shape:
     """The nearest crop, rounding down, that the network can train on."""
+    if isinstance(spec, ResidualSpec):
+        multiple = 2 ** (len(spec.widths) - 1)
+        return as_shape(max(1, n // multiple) * multiple for n in crop)
     steps = np.cumprod([level.stride for level in spec.levels], axis=0)
     convolved = np.array([level.kernel for level in spec.levels]) > 1
     smallest = (steps * np.where(convolved, MIN_CELLS, 1)).max(0)

@@ -1,32 +1,30 @@
 """Our U-Net. It never works at full resolution, and holds no statistic of its input."""
 
-import copy
 import math
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.networks.layers import NormedConv
 from tomoloop.settings.networks import Level, UNetSpec
 
 
-class Block(nn.Module):
+class Block(NormedConv):
     """Convolution, batch norm and ReLU. Unless it changes the grid, it adds its input."""
 
     def __init__(
         self, channels: int, width: int, kernel: Shape, stride: Shape | None = None
     ) -> None:
-        super().__init__()
+        padding = as_shape(np.subtract(kernel, stride or 1) // 2)
+        conv = nn.Conv3d(channels, width, kernel, stride or 1, padding, bias=False)
+        super().__init__(conv, nn.BatchNorm3d(width))
         self.residual = stride is None
-        self.stride = stride or (1, 1, 1)
-        self.padding = as_shape(np.subtract(kernel, self.stride) // 2)
-        self.conv = nn.Conv3d(channels, width, kernel, self.stride, self.padding, bias=False)
-        self.norm: nn.Module = nn.BatchNorm3d(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.norm(self.conv(x))
+        y = super().forward(x)
         return (y.add_(x) if self.residual else y).relu_()
 
 
@@ -63,20 +61,30 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor, keep: Region | None = None) -> Tensor:
         """Logits for the region `keep` of the input. The decoder skips what that does not need."""
-        keep = keep or Region.of(x.shape[2:])
-        skips, needs = [], []
-        for encoder, need in zip(self.encoders, self._needs(keep), strict=True):
+        count = len(self.levels)
+        of_skip, of_upsampled = self._crops(x.shape[2:], keep) if keep else ([None] * count,) * 2
+        skips = []
+        for encoder, crop in zip(self.encoders, of_skip, strict=True):
             x = encoder(x)
-            needs.append(need & Region.of(x.shape[2:]))
-            skips.append(_crop(x, needs[-1]))
+            skips.append(_crop(x, crop))
         x = self.decoders[-1](skips.pop())
-        for number in reversed(range(len(self.ups))):
-            covered = needs[number + 1].scaled(self.levels[number + 1].stride)
-            x = _crop(self.ups[number](x), needs[number].within(covered))
+        for number in reversed(range(count - 1)):
+            x = _crop(self.ups[number](x), of_upsampled[number + 1])
             x = self.decoders[number](x.add_(skips.pop()))
-        stride = self.levels[0].stride
         x = self.head(x)
-        return _unfold(x, stride)[keep.within(needs[0].scaled(stride)).index]
+        x = _unfold(x, self.levels[0].stride)
+        return x if keep is None else x[of_upsampled[0]]
+
+    def _crops(self, shape: Sequence[int], keep: Region) -> tuple[list[Any], list[Any]]:
+        """For each level, what to take of its skip, and of its output on the next finer grid."""
+        of_skip, of_upsampled, grid, finer = [], [], Region.of(shape), keep
+        for level, need in zip(self.levels, self._needs(keep), strict=True):
+            grid = grid.coarsened(level.stride)
+            need &= grid
+            of_skip.append(None if need == grid else need.index)
+            of_upsampled.append(finer.within(need.scaled(level.stride)).index)
+            finer = need
+        return of_skip, of_upsampled
 
     def embed(self, x: Tensor) -> Tensor:
         """The deepest features, one vector for each cell of `multiple` voxels."""
@@ -92,14 +100,6 @@ class UNet(nn.Module):
             region = region.grown(_reach(level, level.encoder_blocks))
             region = region.scaled(level.stride).grown(overhang)
         return region
-
-    def for_prediction(self) -> Self:
-        """A copy with each norm folded into its convolution."""
-        folded = copy.deepcopy(self).eval().requires_grad_(False)
-        for block in folded.modules():
-            if isinstance(block, Block) and isinstance(block.norm, nn.BatchNorm3d):
-                block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
-        return folded
 
     def _needs(self, region: Region) -> list[Region]:
         """For each level, the cells that its decoder must start from."""
@@ -125,9 +125,9 @@ def _reach(level: Level, blocks: int) -> Shape:
     return as_shape(blocks * (k // 2) for k in level.kernel)
 
 
-def _crop(x: Tensor, region: Region) -> Tensor:
+def _crop(x: Tensor, index: Any) -> Tensor:
     """A copy, so that the rest can be freed."""
-    return x if region.shape == x.shape[2:] else x[region.index].clone()
+    return x if index is None or x[index].shape == x.shape else x[index].clone()
 
 
 def _unfold(cells: Tensor, stride: Shape) -> Tensor:

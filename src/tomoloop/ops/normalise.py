@@ -43,7 +43,7 @@ def measure(slices: list[NDArray[Any]]) -> Normalisation | None:
     On a clean tomogram this is easymode's `global_mad`.
     """
     height, width = slices[0].shape
-    middle = tuple(slice(m := min(int(0.2 * n), 64), n - m) for n in (height, width))
+    middle = _middle(slices[0])
     stride = 1 + len(slices) * height * width // SAMPLE_VOXELS
     flats = [_flat_blocks(plane) for plane in slices]
     textured = [
@@ -60,6 +60,19 @@ def measure(slices: list[NDArray[Any]]) -> Normalisation | None:
     if not values.size or values.min() == values.max():
         return None
     return Normalisation(float(values.mean(dtype=float)), float(values.std(dtype=float)))
+
+
+def measure_plainly(slices: list[NDArray[Any]], by_deviation: bool = False) -> Normalisation:
+    """easymode's `local` and `global_std` rules, for values that are already clean."""
+    values = np.stack([plane[_middle(plane)] for plane in slices])
+    mad = 0 if by_deviation else np.median(np.abs(values - np.median(values)))
+    scale = MAD_TO_DEVIATION * mad or values.std(dtype=float)
+    return Normalisation(float(values.mean(dtype=float)), float(scale) + 1e-7)
+
+
+def _middle(plane: NDArray[Any]) -> tuple[slice, ...]:
+    margins = (min(int(0.2 * n), 64) for n in plane.shape)
+    return tuple(slice(margin, n - margin) for margin, n in zip(margins, plane.shape, strict=True))
 
 
 def _finite(parts: list[NDArray[Any]]) -> NDArray[Any]:

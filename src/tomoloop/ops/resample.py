@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 
 from tomoloop.geometry import Region, Shape, Vector, as_shape
@@ -13,14 +16,18 @@ from tomoloop.geometry import Region, Shape, Vector, as_shape
 # Headers round voxel sizes, and a network does not notice so small a change of scale.
 SAME_SCALE = 0.01
 
+# The splines are scikit-image's `resize` of orders 1 and 3, which easymode's models were made with.
+Kernel = Literal["linear", "cubic", "linear spline", "cubic spline"]
 Reader = Callable[[Region], Tensor]
 
 
-def resampled_shape(shape: Shape, voxel_size: Vector | None, target: Vector | None) -> Shape:
+def resampled_shape(
+    shape: Shape, voxel_size: Vector | None, target: Vector | None, tolerance: float = SAME_SCALE
+) -> Shape:
     if voxel_size is None or target is None:
         return shape
     ratios = np.divide(voxel_size, target)
-    ratios[(np.abs(ratios - 1) <= SAME_SCALE) | np.equal(shape, 1)] = 1
+    ratios[(np.abs(ratios - 1) <= tolerance) | np.equal(shape, 1)] = 1
     return as_shape(np.maximum(1, np.round(ratios * shape)))
 
 
@@ -30,7 +37,7 @@ class Resampler:
 
     source: Shape
     target: Shape
-    cubic: bool = False
+    kernel: Kernel = "linear"
 
     def needed(self, region: Region) -> Region:
         """The source voxels that a region of the target depends on."""
@@ -58,15 +65,33 @@ class Resampler:
         wanted = range(region.start[axis], region.stop[axis])
         if self.source[axis] == self.target[axis]:
             return wanted, None
+        if "spline" in self.kernel:
+            rows = _spline_matrix(
+                self.source[axis], self.target[axis], 3 if "cubic" in self.kernel else 1
+            )[wanted.start : wanted.stop]
+            first, last = np.flatnonzero(rows.any(0))[[0, -1]]
+            return range(first, last + 1), torch.from_numpy(rows[:, first : last + 1].copy())
         step = self.source[axis] / self.target[axis]
         width = max(step, 1)
-        reach = width * (2 if self.cubic else 1)
+        reach = width * (2 if self.kernel == "cubic" else 1)
         centres = (np.array(wanted) + 0.5) * step - 0.5
         first = max(0, int(np.floor(centres[0] - reach)) + 1)
         used = range(first, min(self.source[axis], int(np.ceil(centres[-1] + reach))))
         distance = np.abs(np.array(used) - centres[:, None]) / width
-        weights = _catmull_rom(distance) if self.cubic else np.maximum(0, 1 - distance)
+        weights = _catmull_rom(distance) if self.kernel == "cubic" else np.maximum(0, 1 - distance)
         return used, torch.from_numpy((weights / weights.sum(1, keepdims=True)).astype(np.float32))
+
+
+@lru_cache(8)
+def _spline_matrix(source: int, target: int, order: int) -> NDArray[np.float32]:
+    rows = np.eye(source)
+    if order == 3 and source > target:
+        rows = ndimage.gaussian_filter1d(rows, (source / target - 1) / 2, axis=0, mode="mirror")
+    at = [(np.arange(target) + 0.5) * source / target - 0.5]
+    matrix = np.stack(
+        [ndimage.map_coordinates(column, at, order=order, mode="mirror") for column in rows.T], 1
+    )
+    return np.where(np.abs(matrix) > 1e-6, matrix, 0).astype(np.float32)
 
 
 def _catmull_rom(d: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """Every setting, declared once. Flags, forms and saved TOML derive from these models."""
 
 from tomoloop.settings.base import Settings
+from tomoloop.settings.picking import ExportSettings, FindSettings, PickSettings
 from tomoloop.settings.segmentation import (
     EvaluateSettings,
     ExtractSettings,
@@ -13,9 +14,12 @@ from tomoloop.settings.training import LoopSettings, TrainSettings
 
 __all__ = [
     "EvaluateSettings",
+    "ExportSettings",
     "ExtractSettings",
+    "FindSettings",
     "LabelSettings",
     "LoopSettings",
+    "PickSettings",
     "PredictSettings",
     "ReadSettings",
     "SegmentSettings",

@@ -27,3 +27,14 @@ class UNetSpec(BaseModel):
     in_channels: Width = 1
     out_channels: Width
     levels: tuple[Level, ...] = Field(min_length=1, max_length=8)
+
+
+class ResidualSpec(BaseModel):
+    """easymode's family. Its models are padded and tiled as easymode does it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    family: Literal["residual"] = "residual"
+    widths: tuple[Annotated[Width, Field(multiple_of=8)], ...] = Field(min_length=2, max_length=6)
+    norm: Literal["group", "batch"]
+    out_channels: Width = 1
+    denoiser: bool = False

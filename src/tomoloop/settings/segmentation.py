@@ -85,16 +85,26 @@ class ExtractSettings(ReadSettings, LabelSettings):
 class PredictSettings(ReadSettings):
     """How to run a model over a tomogram."""
 
-    model: Location
-    """A run folder or a weights file."""
+    model: Location | None = None
+    """A run folder, a weights file (ours or easymode's .h5), or a name in the library."""
     features: Features = Field(default_factory=list)
-    """Which of the model's features to segment. By default all."""
+    """Models from the library or, with --model, which of its features to segment."""
     tta: int = Field(default=1, ge=1, le=16)
     """Average over this many orientations: a little more accurate, and that many times slower."""
     tile: Size | None = None
-    """Voxels to predict at a time, as ZxYxX. It changes memory and speed, never the result."""
+    """Voxels to predict at a time, as ZxYxX. Only easymode's networks give another result for it."""
+    overlap: int | None = Field(default=None, ge=0, le=1024)
+    """For easymode's networks: voxels to discard at each face of a tile. By default 32."""
+    xla: bool = False
+    """Compile the network. It starts slowly, and on a CPU it needs a C++ compiler."""
     gpu: Device = "auto"
     """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""
+
+    @model_validator(mode="after")
+    def _some_model(self) -> Self:
+        if not (self.model or self.features):
+            raise ValueError("Give a --model, or the names of models from `tomoloop list`")
+        return self
 
 
 class SegmentSettings(PredictSettings):

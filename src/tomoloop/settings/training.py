@@ -1,16 +1,31 @@
 """Settings of `train`."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tomoloop.settings.base import Settings
 from tomoloop.settings.types import Angstrom, Device, Location, Locations, Name, Size
 
 DEFAULT_MINUTES = 5.0
 
-Architecture = Literal["auto", "small", "medium", "large"]
+Architecture = Literal[
+    "auto",
+    "small",
+    "medium",
+    "large",
+    "unet-membrain-groupnorm",
+    "unet-membrain-groupnorm-lite",
+    "unet-membrain",
+    "unet-easymode",
+]
+OTHER_NAMES = {
+    "current": "unet-membrain-groupnorm",
+    "unet-membrain-groupnorm-sgd": "unet-membrain-groupnorm",
+    "old": "unet-membrain",
+    "lite": "unet-easymode",
+}
 
 
 class LoopSettings(Settings):
@@ -28,8 +43,13 @@ class LoopSettings(Settings):
     """Train for this many epochs."""
     steps_per_epoch: int = Field(default=100, ge=1, le=100_000)
     """Batches between two validations and checkpoints."""
-    learning_rate: float = Field(default=1e-2, gt=0, le=1)
-    """The highest learning rate. It warms up, holds, then falls to zero as the budget ends."""
+    optimiser: Literal["auto", "muon", "adamw"] = "auto"
+    """auto is Muon for our networks, and AdamW for easymode's."""
+    lr_start: float | None = Field(default=None, gt=0, le=1)
+    """The learning rate after a brief warm-up. By default 0.01 for Muon and 0.001 for AdamW, and
+    0.3 times that with --weights."""
+    lr_end: float = Field(default=0, ge=0, le=1)
+    """The learning rate that it falls to as the budget ends."""
     seed: int = Field(default=0, ge=0, le=2**31 - 1)
     """Seeds the first weights, the validation split, the crops and their augmentation."""
     resume: bool = False
@@ -52,11 +72,12 @@ class TrainSettings(LoopSettings):
     """Train a segmentation network on training sets."""
 
     data: Locations = Field(default_factory=list)
-    """Training sets, or folders of them."""
+    """Training sets (folders, .tar or .scnt), or folders of them."""
     project: Location | None = None
     """A project folder: train on its annotations and imported sets."""
     arch: Architecture = "auto"
-    """The network's size. auto is small on a CPU, medium on Apple GPUs and large with CUDA."""
+    """Our network's size, or one of easymode's. auto is small on a CPU, medium on Apple GPUs and
+    large with CUDA."""
     weights: Location | None = None
     """Fine-tune this model instead of starting from random weights."""
     size: Size | None = None
@@ -75,6 +96,19 @@ class TrainSettings(LoopSettings):
     """Share of the boxes that are held out for validation."""
     augment: bool = True
     """Flip, turn, tilt, scale and shade the crops, and mix their flavours."""
+
+    normalization: Literal["auto", "global", "local"] = "auto"
+    """global trusts that the boxes were normalised by tomogram. local normalises each box, and in
+    prediction each tile, by itself. auto follows the sets' metadata."""
+    cache: bool = False
+    """Hold the boxes in memory even if they seem not to fit. Those that fit always are."""
+    xla: bool = False
+    """Compile the network. It starts slowly, and on a CPU it needs a C++ compiler."""
+
+    @field_validator("arch", mode="before")
+    @classmethod
+    def _other_names(cls, arch: Any) -> Any:
+        return OTHER_NAMES.get(str(arch), arch)
 
     @model_validator(mode="after")
     def _some_loss(self) -> Self:

@@ -44,6 +44,11 @@ def _check_feature(name: str) -> str:
     return name
 
 
+def as_feature(name: str) -> str:
+    """A model's name, made fit to name its one feature."""
+    return re.sub("_+", "_", name).lstrip("_")
+
+
 def _parse_classes(value: Any) -> Any:
     if isinstance(value, dict):
         return value

@@ -17,11 +17,16 @@ SHAPE = (96, 256, 256)
 
 
 def create_sample_project(folder: Path, labelled: bool, shape: Shape = SHAPE) -> Job[Path]:
-    """Both get their exact labels as a reference. If `labelled`, the first is annotated too."""
+    """Both get their exact labels as a reference. If `labelled`, the first is annotated too.
+    If not, the only feature to start with is membrane."""
     with staged(folder) as partial:
         project = Project.edit(partial)
         try:
-            project.update(edits.with_features(project.document, CLASSES.values()))
+            project.update(
+                edits.with_features(
+                    project.document, list(CLASSES.values())[: None if labelled else 1]
+                )
+            )
             for seed, name in enumerate(NAMES):
                 yield Progress("Simulating tomograms", seed / len(NAMES))
                 yield from _add(project, name, seed, shape, annotate=labelled and seed == 0)

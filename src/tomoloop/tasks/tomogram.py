@@ -1,7 +1,9 @@
 """A tomogram as networks see it. Training and prediction both read through this one class."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,14 +12,15 @@ from torch import Tensor
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.geometry import Region, Vector, format_shape
-from tomoloop.io.arrays import release, turned_about_x
+from tomoloop.io.arrays import Computed, release, turned_about_x
 from tomoloop.io.volume import Volume
-from tomoloop.ops.normalise import SAMPLE_SLICES, measure
-from tomoloop.ops.resample import Resampler, resampled_shape
+from tomoloop.ops.normalise import SAMPLE_SLICES, measure, measure_plainly
+from tomoloop.ops.resample import SAME_SCALE, Kernel, Resampler, resampled_shape
 from tomoloop.settings import ReadSettings
 
 # Beyond these a header is far likelier to be wrong than a model to be of use.
 MAX_ENLARGEMENT, MAX_REDUCTION = 64, 4096
+EASYMODE_SAME_SCALE = 0.05
 
 
 def with_true_voxel_size(volume: Volume, settings: ReadSettings) -> Volume:
@@ -34,33 +37,56 @@ def upright(volume: Volume, settings: ReadSettings) -> Volume:
 
 
 class Tomogram:
-    """Corrected, normalised as a whole, and resampled to `voxel_size` as it is read."""
+    """Corrected and normalised as a whole. `at` gives a view that is resampled as it is read."""
 
-    def __init__(self, volume: Volume, settings: ReadSettings, voxel_size: Vector | None) -> None:
+    def __init__(self, volume: Volume, settings: ReadSettings) -> None:
         self.volume = volume = upright(with_true_voxel_size(volume, settings), settings)
-        if voxel_size and not volume.voxel_size:
-            raise TomoloopError(
-                f"{volume} has no voxel size, so it cannot be brought to {voxel_size[2]:g} Å. "
-                "Give its voxel size with --override-header-apix."
-            )
-        self.voxel_size = voxel_size
-        self.native_shape = volume.shape
-        self.shape = resampled_shape(volume.shape, volume.voxel_size, voxel_size)
-        if not 1 / MAX_REDUCTION < np.divide(self.shape, volume.shape).prod() <= MAX_ENLARGEMENT:
-            raise TomoloopError(
-                f"{volume} would be {self._resampling()}, so its voxel size is probably wrong. "
-                "Give the true one with --override-header-apix."
-            )
+        self.shape = self.native_shape = volume.shape
+        self.voxel_size = volume.voxel_size
+        self.kernels: tuple[Kernel, Kernel] = ("cubic", "linear")
         normalisation = measure(volume.sample(SAMPLE_SLICES))
         if normalisation is None:
             raise TomoloopError(f"{volume} is constant, or not finite. Check its reconstruction.")
         sign = -1 if settings.invert else 1
         self.normalisation = replace(normalisation, scale=sign * normalisation.scale)
-        self._resampler = Resampler(self.native_shape, self.shape, cubic=True)
+
+    def at(self, voxel_size: Vector | None, as_easymode: bool = False) -> Self:
+        volume, view = self.volume, copy.copy(self)
+        view.kernels = ("cubic spline", "linear spline") if as_easymode else ("cubic", "linear")
+        tolerance = EASYMODE_SAME_SCALE if as_easymode else SAME_SCALE
+        if voxel_size and not volume.voxel_size:
+            raise TomoloopError(
+                f"{volume} has no voxel size, so it cannot be brought to {voxel_size[2]:g} Å. "
+                "Give its voxel size with --override-header-apix."
+            )
+        view.voxel_size = voxel_size
+        view.shape = resampled_shape(volume.shape, volume.voxel_size, voxel_size, tolerance)
+        if not 1 / MAX_REDUCTION < np.divide(view.shape, volume.shape).prod() <= MAX_ENLARGEMENT:
+            raise TomoloopError(
+                f"{volume} would be {view._resampling()}, so its voxel size is probably wrong. "
+                "Give the true one with --override-header-apix."
+            )
+        return view
+
+    def standardised(self) -> Self:
+        """A view with unit standard deviation after resampling: easymode's `global_std`."""
+        planes = Computed(self.shape, np.float32, lambda region: self.read(region)[0].numpy())
+        found, view = measure_plainly(Volume(planes).sample(SAMPLE_SLICES), True), copy.copy(self)
+        own = self.normalisation
+        view.normalisation = replace(
+            own, centre=own.centre + found.centre * own.scale, scale=own.scale * found.scale
+        )
+        return view
 
     def read(self, region: Region) -> Tensor:
         """(1, z, y, x) values of a region inside `shape`."""
-        return self._resampler.read(self._read_native, region)
+        return Resampler(self.native_shape, self.shape, self.kernels[0]).read(
+            self._read_native, region
+        )
+
+    @property
+    def back(self) -> Resampler:
+        return Resampler(self.shape, self.native_shape, self.kernels[1])
 
     def to_native(self, region: Region) -> Region:
         """The file's voxels that a region of the resampled grid covers."""
@@ -76,11 +102,13 @@ class Tomogram:
         release(self.volume.data)
         return torch.from_numpy(values)[None]
 
+    def resampling_notice(self) -> Iterator[Notice]:
+        if self.shape != self.native_shape:
+            yield Notice(f"{self.volume.name} is {self._resampling()}.")
+
     def notices(self) -> Iterator[Notice]:
         """What is unusual about it. This reads every voxel."""
         name, data = self.volume.name, self.volume.data
-        if self.shape != self.native_shape:
-            yield Notice(f"{name} is {self._resampling()}.")
         if self.volume.thin_along_y:
             yield Notice(
                 f"{name} is {format_shape(self.native_shape)}, thin along y and not along z. "

@@ -91,7 +91,7 @@ class AnnotatePage(Page):
         self.for_feature = [
             self.button("Colour…", "Change the feature's colour.", self._recolour),
             self.button(
-                "Rename…", "Rename the feature. Models keep the name they learned.", self._rename
+                "Rename…", "Rename the feature, as long as no model has learned it.", self._rename
             ),
         ]
         self.lay_out(
@@ -163,6 +163,10 @@ class AnnotatePage(Page):
 
     def _rename(self) -> None:
         if old := self.state.feature:
+            if self.workspace.results.knows(old.name):
+                raise TomoloopError(
+                    f"A model knows this feature as {old.name}, so it keeps that name."
+                )
             name, given = qt.QInputDialog.getText(self, "Rename", "New name:", text=old.name)
             if given:
                 document = edits.with_feature_renamed(self.state.document, old.name, name.strip())

@@ -12,7 +12,7 @@ from tomoloop.gui.widgets import Table, Text, ask_files, ask_folder, heading, ro
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import centres, volumes
 from tomoloop.io.project import edits
-from tomoloop.io.project.document import TomogramEntry
+from tomoloop.io.project.document import BoxKind, TomogramEntry
 from tomoloop.io.training_sets import MAIN
 from tomoloop.settings import ReadSettings
 
@@ -67,7 +67,7 @@ class DataPage(Page):
             "Set for all", "Also for every tomogram that has no voxel size.", self._set_all
         )
         remove = self.button(
-            "Remove", "Take it out of the project. No file is deleted.", self._remove
+            "Remove", "Take it and its results out of the project. Its file stays.", self._remove
         )
         bring_in = [
             self.button("Labels…", "Label files or a Labels layer.", self._import_labels),
@@ -196,6 +196,13 @@ class DataPage(Page):
 
     def _remove(self) -> None:
         project, entry = self.state.current()
+        if entry.boxes or project.paint(entry).is_painted:
+            question = "This tomogram is annotated. Take it out of the project?"
+            if (
+                qt.QMessageBox.question(self, "Remove", question)
+                != qt.QMessageBox.StandardButton.Yes
+            ):
+                return
         self.state.say(f"The annotations of {entry.name} are kept in {project.remove(entry)}")
         self.state.select()
 
@@ -210,10 +217,11 @@ class DataPage(Page):
 
     def _import_boxes(self) -> None:
         boxes, (project, entry) = self.workspace.boxes, self.state.current()
-        like = boxes.kind, boxes.features(), boxes.edge
+        kind: BoxKind = "volume" if boxes.kind == "volume" else "slice"
+        like = kind, boxes.features(), boxes.edge
         if files := ask_files(self, "Box centres", centres.SUFFIXES):
             self.state.update(edits.with_box_lists(project, files, entry, like))
-            self.state.say(f"Added {boxes.kind} boxes. Paint all of {', '.join(like[1])} in each.")
+            self.state.say(f"Added {kind} boxes. Paint all of {', '.join(like[1])} in each.")
 
     def _import_flavour(self) -> None:
         if files := ask_files(self, "Other versions of the tomograms", volumes.SUFFIXES):

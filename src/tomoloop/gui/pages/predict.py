@@ -1,9 +1,13 @@
 """Running a model over the view, the tomogram or the project."""
 
+from functools import partial
+
+from qtpy.QtWidgets import QInputDialog
+
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.state import TASK
-from tomoloop.gui.widgets import Text, ask_files, folded, heading, row
+from tomoloop.gui.widgets import Table, Text, ask_files, folded, heading, row
 from tomoloop.gui.workspace import Workspace
 from tomoloop.settings import PredictSettings
 
@@ -14,9 +18,9 @@ class PredictPage(Page):
         results = workspace.results
         self.model = self.model_choice()
         self.import_model = self.button(
-            "Import…", "Copy a .safetensors model into the project.", self._import
+            "Import…", "Copy a model into the project: ours, or easymode's .h5.", self._import
         )
-        self.advanced = Form(PredictSettings, ["tta", "tile", "gpu"])
+        self.advanced = Form(PredictSettings, ["tta", "tile", "overlap", "gpu"])
         self.advanced.set_values(results.options)
         self.advanced.edited.connect(self._store_options)
         self.view = self.button(
@@ -31,12 +35,36 @@ class PredictPage(Page):
             lambda: results.predict(True),
         )
         self.summary = Text()
+        library = workspace.library
+        self.listed: str | None = None
+        self.table = Table(
+            "easymode's published models, and your own.",
+            self.acting(partial(setattr, self, "listed")),
+        )
+        self.use = self.button(
+            "Use",
+            "Download it if need be, and add it to the project.",
+            lambda: library.use(str(self.listed)),
+        )
+        self.keep = self.button(
+            "Keep mine…", "Save the chosen model in the library, by name.", self._keep
+        )
         self.lay_out(
             row("Model", self.model, self.import_model, stretch=[1]),
             heading("Segment"),
             row(self.view, self.tomogram, self.project),
             folded("Advanced", self.advanced),
             self.summary,
+            heading("Library: easymode's models, and your own"),
+            self.table,
+            row(
+                self.button(
+                    "List models", "Fetch the list. Offline, it shows the cache.", library.update
+                ),
+                self.use,
+                self.keep,
+            ),
+            grow=self.table,
         )
 
     def refresh(self) -> None:
@@ -49,7 +77,12 @@ class PredictPage(Page):
         self.import_model.setEnabled(bool(entries))
         for button in (self.view, self.tomogram, self.project):
             button.setEnabled(bool(entries and results.run) and not self.state.jobs[TASK])
-        self.summary.say("Train a model, or import one.")
+        listed = self.workspace.library.entries
+        rows = {name: (name, entry.version, entry.status) for name, entry in sorted(listed.items())}
+        self.table.fill(("Model", "Version", "Status"), rows, self.listed)
+        self.use.setEnabled(bool(entries) and self.listed in listed)
+        self.keep.setEnabled(results.run is not None)
+        self.summary.say("Train a model, import one, or use one from the library.")
         if project and results.run:
             done = sum(bool(results.files(entry)) for entry in entries)
             where = project.results_folder(results.run)
@@ -59,5 +92,12 @@ class PredictPage(Page):
         self.workspace.results.options = self.advanced.values()
 
     def _import(self) -> None:
-        for file in ask_files(self, "A model", [".safetensors"]):
+        for file in ask_files(self, "A model", [".safetensors", ".h5"]):
             self.workspace.results.import_model(file)
+
+    def _keep(self) -> None:
+        name, given = QInputDialog.getText(
+            self, "Library", "Its name:", text=self.state.feature and self.state.feature.name
+        )
+        if given:
+            self.workspace.library.keep(name.strip())

@@ -5,6 +5,7 @@ from qtpy.QtCore import QSize, Qt
 
 from tomoloop.gui.gallery import gallery_icons, gallery_rows
 from tomoloop.gui.pages.base import Page
+from tomoloop.gui.pages.picks import PicksPage
 from tomoloop.gui.plots import BLUE, ORANGE, TradeOffPlot
 from tomoloop.gui.review import AGREEMENT_COLOURS, FALSE, HIT, MISSED
 from tomoloop.gui.widgets import Table, Text, ask_folder, row, show_value
@@ -66,6 +67,8 @@ class ReviewPage(Page):
         self.tabs = qt.QTabWidget()
         self.tabs.addTab(self.gallery, "Gallery")
         self.tabs.addTab(curves, "Precision and recall")
+        self.picks = PicksPage(workspace)
+        self.tabs.addTab(self.picks, "Picks")
         self.lay_out(
             row("Model", self.model, "against", self.rival, stretch=[1, 3]),
             row("Threshold", self.threshold, self.threshold_text, stretch=[1]),

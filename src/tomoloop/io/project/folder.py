@@ -77,6 +77,15 @@ class Project:
         self._lock.release()
 
     def update(self, document: ProjectFile) -> None:
+        """Results that were made with another voxel size or contrast, or of a tomogram that is
+        no longer there, are deleted."""
+        now = {entry.name: (entry.voxel_size, entry.invert) for entry in document.tomograms}
+        for entry in self.document.tomograms:
+            if now.get(entry.name) != (entry.voxel_size, entry.invert):
+                for result in (
+                    path for run in self.runs() for path in self.results(run, entry).values()
+                ):
+                    result.unlink()
         document.write(self.folder / FILE_NAME)
         self.document = document
 
@@ -91,9 +100,6 @@ class Project:
         del self._paints[entry.name]
         if paint.folder.exists():
             paint.folder.rename(kept / "annotations")
-        for run in self.runs():
-            for result in self.results(run, entry).values():
-                result.unlink()
         return kept
 
     def paint(self, entry: TomogramEntry) -> Paint:
@@ -152,8 +158,8 @@ class Project:
         weights = self.folder.glob("runs/[!.]*/[!.]*.safetensors")
         return [file.parent.name for file in sorted(weights, key=lambda f: f.stat().st_mtime)]
 
-    def new_run_name(self) -> str:
-        names = (f"model_{number}" for number in itertools.count(1))
+    def new_run_name(self, stem: str = "model") -> str:
+        names = (f"{stem}_{number}" for number in itertools.count(1))
         return next(name for name in names if name not in self.runs())
 
     def results_folder(self, run: str) -> Path:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region
 from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import FEATURE, IGNORE, LabelVolume, files_of_feature, mask_of
-from tomoloop.io.models import find_weights, read_model, write_model
+from tomoloop.io.models import Arrays, ModelCard, write_model
 from tomoloop.io.project.document import (
     PAINTED_IGNORE,
     UNPAINTED,
@@ -113,11 +112,13 @@ def reference_mask(project: Project, entry: TomogramEntry, feature: str) -> Voxe
     return mask_of(labels.volume.data, reference.values, reference.ignore_label)
 
 
-def import_model(project: Project, model: Path) -> tuple[str, list[str]]:
+def add_model(
+    project: Project, name: str, card: ModelCard, arrays: Arrays
+) -> tuple[str, list[str]]:
     """Copy a model in as a run. Returns the run's name and the model's features."""
-    card, arrays = read_model(model)
-    name = find_weights(model).stem
+    if card.task != "segment":
+        raise TomoloopError(f"{name} is a denoiser. Choose a segmentation model.")
     if project.run_folder(name).exists():
-        name = project.new_run_name()
+        name = project.new_run_name(name)
     write_model(project.run_folder(name) / f"{name}.safetensors", card, arrays)
     return name, card.features

@@ -56,7 +56,7 @@ class Annotations:
         if key not in self._tomograms:
             volumes = {name: self.project.volume(entry, name) for name in (MAIN, *entry.flavours)}
             self._tomograms[key] = {
-                name: Tomogram(volume, entry.corrections, self.voxel_size)
+                name: Tomogram(volume, entry.corrections).at(self.voxel_size)
                 for name, volume in volumes.items()
             }
         return self._tomograms[key]

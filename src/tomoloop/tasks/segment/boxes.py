@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, as_shape
@@ -105,7 +106,7 @@ def cut(
 
 
 def resample_labels(mask: Voxels, shape: Shape, region: Region) -> NDArray[np.uint8]:
-    """A region of `mask` on a grid of `shape`, by majority among the supervised voxels."""
+    """A region of `mask` on a grid of `shape`."""
     if mask.shape == shape:
         return np.asarray(mask[region.index])
 
@@ -113,7 +114,12 @@ def resample_labels(mask: Voxels, shape: Shape, region: Region) -> NDArray[np.ui
         labels = mask[part.index]
         return torch.from_numpy(np.stack([labels == FEATURE, labels != IGNORE])).float()
 
-    feature, supervised = Resampler(as_shape(mask.shape), shape).read(read, region).numpy()
+    around = region.grown(1) & Region.of(shape)
+    feature, supervised = Resampler(as_shape(mask.shape), shape).read(read, around).numpy()
+    share = feature / np.maximum(supervised, 1e-6)
+    # Half of the highest share nearby: a majority in thick objects, while thin ones survive too.
+    highest = ndimage.maximum_filter(share, 3) if np.less(shape, mask.shape).any() else 1
     # A lone annotated slice must survive being thinned out along z.
     enough = 0.499 / max(1, mask.shape[0] / shape[0])
-    return np.where(supervised >= enough, feature >= supervised / 2, IGNORE).astype(np.uint8)
+    labels = np.where(supervised >= enough, (share >= highest / 2) & (share > 1e-4), IGNORE)
+    return labels[region.within(around).index].astype(np.uint8)

@@ -12,6 +12,7 @@ from tomoloop.geometry import Region
 from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import LabelVolume, files_of_feature, pair_labels
 from tomoloop.io.segmentations import probability, split_name
+from tomoloop.io.volume import require_same_shape
 from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, require_distinct_names
 from tomoloop.ops import metrics
 from tomoloop.settings import EvaluateSettings
@@ -33,7 +34,8 @@ def evaluate(settings: EvaluateSettings) -> Job[Evaluation]:
     for case in cases:
         yield Notice(f"{case.prediction} + {case.labels}")
         prediction = open_source(case.prediction)
-        labels = opened.get(case.labels) or LabelVolume.read(case.labels, prediction)
+        labels = opened.get(case.labels) or LabelVolume.read(case.labels)
+        require_same_shape(labels.volume, prediction)
         opened = {case.labels: labels}
         mask = labels.mask(case.feature, settings)
         label = f"{case.tomogram} {case.feature}"
@@ -49,6 +51,8 @@ def evaluate(settings: EvaluateSettings) -> Job[Evaluation]:
         )
         for feature in dict.fromkeys(case.feature for case in cases)
     }
+    for feature in (f for f, score in pooled.items() if np.isnan(score.plain.recall).all()):
+        yield Notice(f"The labels hold no {feature}. Check their values against --classes.", True)
     evaluation = Evaluation(settings.tolerance, scores, pooled)
     if settings.output:
         evaluation.write(settings.output)
@@ -88,6 +92,7 @@ def _pair(settings: EvaluateSettings) -> Job[list[_Case]]:
                 f"The predictions are of {', '.join(groups)}, not of {', '.join(wanted)}. "
                 "Use their names in --feature or --classes."
             )
+        yield Notice(f"There is no prediction of {', '.join(absent)}.", warning=True)
         wanted = [feature for feature in wanted if feature in groups]
     if skipped := [feature for feature in groups if feature not in wanted]:
         yield Notice(f"Not scored, for lack of labels: {', '.join(skipped)}.")
@@ -99,7 +104,7 @@ def _pair(settings: EvaluateSettings) -> Job[list[_Case]]:
             replace(open_source(source), name=name)
             for source, name in zip(groups[feature], tomograms, strict=True)
         ]
-        partners = pair_labels(stand_ins, files, feature, wanted, settings)
+        partners = pair_labels(stand_ins, files, feature, list(groups), settings)
         cases += map(_Case, tomograms, [feature] * len(partners), groups[feature], partners)
     return sorted(cases, key=lambda case: str(case.labels))
 

@@ -20,6 +20,7 @@ from tomoloop.io.training_sets import UNNAMED, Example, TrainingSet, find_sets, 
 from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
+from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.boxes import resample_labels
 
 CACHE_SHARE = 0.4  # of the memory that is free
@@ -30,34 +31,42 @@ class Examples:
     items: list[Example]
     features: list[str]
     voxel_size: Vector | None
+    normalizations: set[str | None]
+    """What the sets' metadata say."""
 
 
 def load_examples(
-    paths: Sequence[Path], default_feature: str, apix: float | None, model_size: Vector | None
+    paths: Sequence[Path], settings: TrainSettings, default_feature: str, model_size: Vector | None
 ) -> Job[Examples]:
     """`model_size` is the voxel size of a model that is being fine-tuned."""
     sets = [read_set(path) for path in find_sets(paths)]
-    voxel_size = _voxel_size(sets, apix, model_size)
+    voxel_size = _voxel_size(sets, settings.apix, model_size)
     unnamed = _name_for_unnamed(sets, default_feature)
     items = []
     for one in sets:
         own_size = one.metadata.voxel_size
         if own_size and voxel_size and not np.allclose(own_size, voxel_size, rtol=0.01):
             yield Notice(f"{one.path} is resampled from {own_size[2]:g} to {voxel_size[2]:g} Å.")
-        if one.metadata.normalization != "global_mad":
-            yield Notice(f"{one.path} is not normalised by tomogram, so each box is by itself.")
-        items += [_prepare(example, one, voxel_size, unnamed) for example in one.examples]
+        by_box = settings.normalization == "local"
+        if settings.normalization == "auto" and not (one.metadata.normalization or "").startswith(
+            "global"
+        ):
+            by_box = True
+            yield Notice(
+                f"{one.path} is not marked as normalised by tomogram, so each box is by itself."
+            )
+        items += [_prepare(example, one, voxel_size, unnamed, by_box) for example in one.examples]
     items = _merge_twins(items)
 
     needed = sum(math.prod(e.image.shape) * (2 * len(e.images) + len(e.labels)) for e in items)
-    if needed < CACHE_SHARE * psutil.virtual_memory().available:
+    if settings.cache or needed < CACHE_SHARE * psutil.virtual_memory().available:
         for index, example in enumerate(items):
             items[index] = in_memory(example)
             yield Progress("Loading boxes", (index + 1) / len(items))
     else:
         yield Notice(f"The boxes ({needed / 2**30:.1f} GB) stay on disk, which is slower.")
     features = list(dict.fromkeys(feature for example in items for feature in example.labels))
-    return Examples(items, features, voxel_size)
+    return Examples(items, features, voxel_size, {one.metadata.normalization for one in sets})
 
 
 def in_memory(example: Example) -> Example:
@@ -99,12 +108,14 @@ def _name_for_unnamed(sets: Sequence[TrainingSet], default: str) -> str:
     return named[0] if named else default
 
 
-def _prepare(example: Example, of: TrainingSet, voxel_size: Vector | None, unnamed: str) -> Example:
+def _prepare(
+    example: Example, of: TrainingSet, voxel_size: Vector | None, unnamed: str, by_box: bool
+) -> Example:
     shape = resampled_shape(as_shape(example.image.shape), of.metadata.voxel_size, voxel_size)
 
     def image(stored: Voxels) -> OnDisk:
         normalisation = Normalisation(0, 1)
-        if of.metadata.normalization != "global_mad":
+        if by_box:
             normalisation = measure(Volume(stored[...]).sample(SAMPLE_SLICES)) or normalisation
         return OnDisk(shape, np.float16, partial(_load_image, stored, normalisation, shape))
 
@@ -123,7 +134,7 @@ def _prepare(example: Example, of: TrainingSet, voxel_size: Vector | None, unnam
 
 def _load_image(stored: Voxels, normalisation: Normalisation, shape: Shape) -> NDArray[np.float16]:
     values = torch.from_numpy(normalisation.apply(stored[...]))[None]
-    resampler = Resampler(as_shape(stored.shape), shape, cubic=True)
+    resampler = Resampler(as_shape(stored.shape), shape, "cubic")
     return _half(resampler.read(lambda part: values[part.index], Region.of(shape))[0].numpy())
 
 

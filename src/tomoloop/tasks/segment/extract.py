@@ -1,7 +1,7 @@
 """Tomograms and labels to a training set."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +45,7 @@ def extract(settings: ExtractSettings) -> Job[Path]:
     voxel_size = common_voxel_size(
         [upright(volume, settings).voxel_size for volume in volumes], settings.apix, settings.apix_z
     )
-    tomograms = [Tomogram(volume, settings, voxel_size) for volume in volumes]
+    tomograms = [Tomogram(volume, settings).at(voxel_size) for volume in volumes]
     centres = centres_for(volumes, settings.boxes, settings.boxes_apix) if settings.boxes else None
     default_size = boxes.covering_size if centres is None else boxes.centred_size
     size = settings.size or default_size([tomogram.shape for tomogram in tomograms])
@@ -54,6 +54,7 @@ def extract(settings: ExtractSettings) -> Job[Path]:
     total = 0
     with new_set(settings.output, settings.features, voxel_size) as add:
         for number, (one, tomogram) in enumerate(zip(inputs, tomograms, strict=True)):
+            yield from tomogram.resampling_notice()
             yield from tomogram.notices()
             masks = yield from _masks(one, volumes[number], settings)
             flavours = {MAIN: tomogram} | {
@@ -114,7 +115,7 @@ def _flavour(
 ) -> Tomogram:
     """Denoisers often lose the header, so a flavour takes its tomogram's voxel size."""
     require_same_shape(other, main)
-    return Tomogram(Volume(other.data, main.voxel_size, str(other)), settings, voxel_size)
+    return Tomogram(replace(other, voxel_size=main.voxel_size), settings).at(voxel_size)
 
 
 def _pair_inputs(settings: ExtractSettings) -> list[_Inputs]:
@@ -168,6 +169,8 @@ def _centre(tomogram: Tomogram, centres: Points, size: Shape, turned: bool) -> J
     shape, name = tomogram.native_shape, tomogram.volume.name
     if turned:
         centres = np.stack([centres[:, 1], shape[1] - 1 - centres[:, 0], centres[:, 2]], axis=1)
+    if not len(centres):
+        yield Notice(f"--boxes lists no centre in {name}.", warning=True)
     inside = inside_volume(centres, tomogram.volume)
     if outside := int((~inside).sum()):
         yield Notice(f"Left out {outside} box centres that lie outside {name}.", warning=True)

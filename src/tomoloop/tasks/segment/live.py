@@ -27,7 +27,7 @@ ANNOTATION_SECONDS = 1.5
 
 
 def train_live(project: Project, settings: TrainSettings, steering: Steering) -> Job[Finished]:
-    settings, device, parent = prepare(settings)
+    settings, device, parent = yield from prepare(settings)
     revision = project.revision
     examples, annotations = yield from gather(settings, parent, project)
     assert annotations

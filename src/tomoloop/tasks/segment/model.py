@@ -1,50 +1,85 @@
-"""A segmentation network together with its card."""
+"""A network together with its card."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from tomoloop.engine.devices import Device
 from tomoloop.engine.predict import Predictor
 from tomoloop.engine.tensors import to_arrays, to_tensors
+from tomoloop.engine.tiling import ExactTiling, OverlapTiling, Tiling
 from tomoloop.errors import TomoloopError
-from tomoloop.io.models import ModelCard, digest, read_model, write_model
+from tomoloop.events import Job
+from tomoloop.geometry import Shape
+from tomoloop.io import library
+from tomoloop.io.models import Arrays, ModelCard, digest, write_model
+from tomoloop.io.volume import Volume
+from tomoloop.networks.layers import for_prediction
+from tomoloop.networks.residual import ResidualUNet
 from tomoloop.networks.unet import UNet
+from tomoloop.ops.normalise import SAMPLE_SLICES, measure_plainly
+from tomoloop.settings.networks import ResidualSpec, UNetSpec
+from tomoloop.tasks.tomogram import Tomogram
 
 INITIAL_LOGIT = -3.0  # features are rare
+
+Network = UNet | ResidualUNet
+
+
+def build(spec: UNetSpec | ResidualSpec, logit: float = 0.0) -> Network:
+    return UNet(spec, logit) if isinstance(spec, UNetSpec) else ResidualUNet(spec, logit)
+
+
+def restore(card: ModelCard, arrays: Arrays) -> Network:
+    with torch.device("meta"):
+        network = build(card.network)
+    expected = {name: tuple(value.shape) for name, value in network.state_dict().items()}
+    found = {name: array.shape for name, array in arrays.items()}
+    if found != expected or len(card.features) != card.network.out_channels:
+        raise TomoloopError(
+            f"The weights of {card.title} do not fit the card beside them. Restore that .json file."
+        )
+    network.load_state_dict(to_tensors(arrays), assign=True)
+    return network
 
 
 @dataclass(frozen=True)
 class Model:
     card: ModelCard
-    network: UNet
+    network: Network
 
     @classmethod
     def new(cls, card: ModelCard, seed: int) -> "Model":
         torch.manual_seed(seed)
-        return cls(card, UNet(card.network, INITIAL_LOGIT))
+        return cls(card, build(card.network, INITIAL_LOGIT))
 
     @classmethod
-    def load(cls, path: Path) -> "Model":
-        card, arrays = read_model(path)
-        network = UNet(card.network)
-        expected = {name: tuple(value.shape) for name, value in network.state_dict().items()}
-        found = {name: array.shape for name, array in arrays.items()}
-        if found != expected or len(card.features) != card.network.out_channels:
-            raise TomoloopError(
-                f"The weights of {path} do not fit the card beside them. "
-                "Restore that .json file, or delete it to use the card inside the weights."
-            )
-        network.load_state_dict(to_tensors(arrays))
-        return cls(card, network)
+    def load(cls, model: Path) -> Job["Model"]:
+        return cls.of(*(yield from library.load(model)))
+
+    @classmethod
+    def of(cls, card: ModelCard, arrays: Arrays) -> "Model":
+        if card.task != "segment":
+            raise TomoloopError(f"{card.title} is a denoiser. Give a segmentation model.")
+        return cls(card, restore(card, arrays))
+
+    @property
+    def from_easymode(self) -> bool:
+        return isinstance(self.network, ResidualUNet)
 
     def save(self, weights: Path) -> None:
         write_model(weights, self.card, to_arrays(self.network.state_dict()))
 
     def digest(self) -> str:
         return digest(to_arrays(self.network.state_dict()))
+
+    def view(self, tomogram: Tomogram) -> Tomogram:
+        """The tomogram at this model's voxel size, and normalised its way."""
+        resampled = tomogram.at(self.card.voxel_size, self.from_easymode)
+        return resampled.standardised() if self.card.normalization == "global_std" else resampled
 
     def adopt(self, parent: "Model") -> None:
         """Take a model's weights. Features that it did not know start afresh."""
@@ -66,13 +101,32 @@ class Model:
             )
         return list(dict.fromkeys(features or self.card.features))
 
-    def predictor(self, device: Device, tta: int = 1) -> Predictor:
+    def predictor(
+        self, device: Device, tta: int = 1, tile: Shape | None = None, overlap: int | None = None
+    ) -> Predictor:
         """Predicts probabilities with a snapshot of the weights."""
-        network = device.place(self.network.for_prediction())
-        return Predictor(network, device, lambda logits, _: logits.sigmoid_(), tta, self.card.crop)
+        network = device.place(for_prediction(self.network))
+        tiling: Tiling = ExactTiling(network.multiple, network.context, self.card.crop, tile)
+        if self.from_easymode:
+            tiling = OverlapTiling(
+                tile or OverlapTiling.tile, OverlapTiling.overlap if overlap is None else overlap
+            )
+        prepare = normalise_tile if self.card.normalization == "local" else None
+        return Predictor(
+            network, network.memory, tiling, device, lambda x, _: x.sigmoid_(), tta, prepare
+        )
 
     def quick_predictor(self, device: Device, tta: int = 1) -> Predictor:
         """For previews: in training's precision, with only as much context as a crop has."""
+        network, (depth, height, width) = self.network, self.card.crop
+        reach = depth * 3 // 8, height // 2, width // 2
+        tiling = ExactTiling(network.multiple, network.context, self.card.crop, reach=reach)
         device = replace(device, prediction_dtype=device.training_dtype)
-        depth, height, width = self.card.crop
-        return replace(self.predictor(device, tta), reach=(depth * 3 // 8, height // 2, width // 2))
+        return replace(self.predictor(device, tta), tiling=tiling)
+
+
+def normalise_tile(tile: Tensor) -> Tensor:
+    values = tile[0].numpy()
+    return torch.from_numpy(measure_plainly(Volume(values).sample(SAMPLE_SLICES)).apply(values))[
+        None
+    ]

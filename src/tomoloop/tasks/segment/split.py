@@ -12,7 +12,7 @@ from tomoloop.io.training_sets import Place
 from tomoloop.tasks.segment.anchors import IndexedExample
 
 MIN_BOXES, MAX_HELD_OUT = 6, 32
-FILE_NAME = "split.json"
+SUFFIX = ".split.json"
 
 Boxes = list[IndexedExample]
 

@@ -1,5 +1,6 @@
 """Ranking the places in a project where another label would help a model most."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from tomoloop.engine.devices import choose_device
-from tomoloop.engine.predict import read_mirrored
+from tomoloop.engine.devices import Device, choose_device
+from tomoloop.engine.tiling import read_padded
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Failed, Job, Progress, run
 from tomoloop.geometry import Region, Shape, as_shape
@@ -17,6 +18,7 @@ from tomoloop.io.labels import IGNORE
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.supervision import supervision
+from tomoloop.networks.layers import for_prediction
 from tomoloop.settings import PredictSettings
 from tomoloop.tasks.segment import boxes
 from tomoloop.tasks.segment.model import Model
@@ -52,14 +54,15 @@ def suggest(
     project: Project, settings: PredictSettings, edge: int, count: int = 20, seed: int = 0
 ) -> Job[list[Suggestion]]:
     """The best slice boxes of `edge` voxels, best first. Another seed surveys other blocks."""
-    surveyor = _Surveyor(project, settings, edge)
+    assert settings.model
+    surveyor = _Surveyor(
+        project, (yield from Model.load(settings.model)), choose_device(settings.gpu), edge
+    )
     entries, rng = project.document.tomograms, np.random.default_rng(seed)
     parts = []
     for number, entry in enumerate(entries):
         try:
-            tomogram = Tomogram(
-                project.volume(entry), entry.corrections, surveyor.model.card.voxel_size
-            )
+            tomogram = surveyor.model.view(Tomogram(project.volume(entry), entry.corrections))
         except USER_ERRORS as error:
             yield Failed(entry.name, str(error))
             continue
@@ -72,6 +75,8 @@ def suggest(
     if not parts:
         return []
     places = _Places(**{k: np.concatenate([vars(p)[k] for p in parts]) for k in vars(parts[0])})
+    boxed = {name for entry in entries for box in entry.boxes for name in box.features}
+    turns = [n for n, name in enumerate(surveyor.features) if name in boxed]
     return [
         Suggestion(
             entries[places.tomogram[place]].name,
@@ -79,7 +84,9 @@ def suggest(
             surveyor.features[feature],
             REASONS[reason],
         )
-        for place, feature, reason in _rank(places, edge, count)
+        for place, feature, reason in _rank(
+            places, turns or range(len(surveyor.features)), edge, count
+        )
     ]
 
 
@@ -97,16 +104,16 @@ def _blocks(
 
 
 class _Surveyor:
-    def __init__(self, project: Project, settings: PredictSettings, edge: int) -> None:
+    def __init__(self, project: Project, model: Model, device: Device, edge: int) -> None:
         self.project, self.edge = project, edge
-        self.model, self.device = Model.load(settings.model), choose_device(settings.gpu)
+        self.model, self.device = model, device
         self.features = self.model.card.features
         quick = self.model.quick_predictor(self.device, tta=2)
         # Averaging p and p² over the orientations gives their spread as well as their mean.
         self.predictor = replace(quick, finish=lambda x, _: torch.cat([p := x.sigmoid_(), p * p]))
-        self.encoder = self.device.place(self.model.network.for_prediction())
+        self.encoder = self.device.place(for_prediction(self.model.network))
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def survey(
         self, number: int, entry: TomogramEntry, tomogram: Tomogram, block: Region
     ) -> _Places:
@@ -148,7 +155,7 @@ class _Surveyor:
         self, tomogram: Tomogram, block: Region, centres: NDArray[np.float64]
     ) -> NDArray[np.float32]:
         window = tomogram.from_native(block).aligned(self.encoder.multiple)
-        x = self.device.lay_out(read_mirrored(tomogram, window)[None].to(self.device.handle))
+        x = self.device.lay_out(read_padded(tomogram, window, window)[None].to(self.device.handle))
         with self.device.autocast(self.device.training_dtype):
             cells = self.encoder.embed(x)[0].float().cpu()
         cells = functional.normalize(functional.avg_pool2d(cells, 3, 1, 1), dim=0)
@@ -157,7 +164,9 @@ class _Surveyor:
         return cells.numpy()[:, z, y, x_index].T
 
 
-def _rank(places: _Places, edge: int, count: int) -> list[tuple[int, int, int]]:
+def _rank(
+    places: _Places, turns: Sequence[int], edge: int, count: int
+) -> list[tuple[int, int, int]]:
     """Greedily, features in turn. A choice makes its neighbours and its likes less attractive."""
     doubt = places.trouble.sum(axis=2)
     doubt /= doubt.max(axis=0) + 1e-9
@@ -169,7 +178,7 @@ def _rank(places: _Places, edge: int, count: int) -> list[tuple[int, int, int]]:
     weight = np.ones(len(doubt))
     chosen: list[tuple[int, int, int]] = []
     for turn in range(count):
-        feature = turn % doubt.shape[1]
+        feature = turns[turn % len(turns)]
         novelty = np.clip(distance / typical, 0, 1.5) * (1 - places.supervised)
         score = weight * (doubt[:, feature] + 0.1 * novelty) * (1 + novelty)
         if score[best := int(score.argmax())] <= 0:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from tomoloop.engine.devices import Device
+from tomoloop.engine.devices import Device, compiled
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.io.training_sets import Example
@@ -32,6 +32,7 @@ class SegmentationTask:
         self.batch_size = batch_size
         self.features = model.card.features
         self.network = device.place(model.network)
+        self._forward = compiled(self.network) if settings.xla else self.network
         self._indexed: dict[Example, IndexedExample] = {}
 
     def use(self, examples: Sequence[Example]) -> list[Notice]:
@@ -89,7 +90,9 @@ class SegmentationTask:
 
     def tally(self, batch: Batch) -> Tensor:
         images, labels = batch
-        return losses.tally(self.network(self.device.lay_out(images)), labels)
+        # Validation patches have other sizes, which are not worth compiling for.
+        forward = self._forward if self.network.training else self.network
+        return losses.tally(forward(self.device.lay_out(images)), labels)
 
     def loss(self, tally: Tensor) -> Tensor:
         return losses.bce_dice(tally, self.settings.bce, self.settings.dice)
@@ -111,7 +114,7 @@ class SegmentationTask:
         return f"going on with batches of {self.batch_size}"
 
     def save(self, weights: Path) -> None:
-        self.split.write(weights.with_name(splits.FILE_NAME))
+        self.split.write(weights.with_suffix(splits.SUFFIX))
         self.model.save(weights)
 
     def _to_device(self, batch: Batch) -> Batch:

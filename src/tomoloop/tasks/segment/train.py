@@ -2,30 +2,38 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
 
 from tomoloop.engine.devices import Device, choose_device
 from tomoloop.engine.loop import Trainer
+from tomoloop.engine.optimiser import default_rate
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Finished, Job, Notice
 from tomoloop.geometry import as_shape, format_shape
-from tomoloop.io.models import ModelCard, find_weights
+from tomoloop.io import library
+from tomoloop.io.models import EASYMODE_CROP, ModelCard, find_weights
 from tomoloop.io.project.folder import Project
 from tomoloop.io.runs import RunFolder
 from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
+from tomoloop.settings.networks import ResidualSpec
+from tomoloop.settings.training import OTHER_NAMES
+from tomoloop.settings.types import as_feature
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.segment.examples import Examples, load_examples
 from tomoloop.tasks.segment.model import Model
 from tomoloop.tasks.segment.task import SegmentationTask
 
-FINE_TUNING_RATE = 3e-3
+FINE_TUNING_RATE = 0.3  # of the usual
 
 
 def train(settings: TrainSettings, stop: threading.Event | None = None) -> Job[Finished]:
-    settings, device, parent = prepare(settings)
+    settings, device, parent = yield from prepare(settings)
     project = Project(settings.project) if settings.project else None
     examples, _ = yield from gather(settings, parent, project)
     task = yield from new_task(settings, device, parent, examples)
@@ -39,11 +47,12 @@ def gather(
 ) -> Job[tuple[Examples, Annotations | None]]:
     """The examples of all sets and of the project, and the means to cut the project's again."""
     voxel_size = parent.card.voxel_size if parent else None
-    known = parent.card.features if parent else [settings.title.replace("__", "_").lstrip("_")]
+    known = parent.card.features if parent else []
+    unnamed = known[0] if len(known) == 1 else as_feature(settings.title)
     if project is None:
         if not settings.data:
             raise TomoloopError("Give training sets with --data, or a --project.")
-        return (yield from load_examples(settings.data, known[0], settings.apix, voxel_size)), None
+        return (yield from load_examples(settings.data, settings, unnamed, voxel_size)), None
 
     features = known if settings.resume else project.document.feature_names
     if not features:
@@ -51,31 +60,43 @@ def gather(
     if settings.apix or not voxel_size:
         voxel_size = annotated_voxel_size(project, settings.apix)
     paths = [*settings.data, *map(project.resolve, project.document.training_sets)]
-    sets = yield from load_examples(paths, features[0], settings.apix, voxel_size)
+    sets = yield from load_examples(paths, settings, features[0], voxel_size)
     annotations = Annotations(project, features, sets.voxel_size, also=sets.items)
     items = yield from annotations.examples()
+    features = list(dict.fromkeys(features + sets.features))
     return Examples(
-        items, list(dict.fromkeys(features + sets.features)), sets.voxel_size
+        items, features, sets.voxel_size, sets.normalizations | {"global_mad"}
     ), annotations
 
 
-def prepare(settings: TrainSettings) -> tuple[TrainSettings, Device, Model | None]:
+def prepare(settings: TrainSettings) -> Job[tuple[TrainSettings, Device, Model | None]]:
     """The settings in force, the device, and the model that training starts from, if any."""
     folder = RunFolder(settings.folder, settings.title)
     settings = folder.check(settings)
     device = choose_device(settings.gpu)
+    start = folder.weights if settings.resume else settings.weights
+    parent = (yield from Model.load(start)) if start else None
+    theirs = parent.from_easymode if parent else settings.arch in plan.EASYMODE_NETWORKS
+    if theirs and device.handle.type == "cpu":
+        # oneDNN's bfloat16 gradients are wrong for a level that is two cells deep, as theirs can be.
+        device = replace(device, training_dtype=torch.float32)
     if settings.resume:
-        return settings, device, Model.load(folder.weights)
-    if not settings.weights:
-        return settings, device, None
-    parent = Model.load(settings.weights)
-    if settings.arch not in ("auto", parent.card.arch):
+        return settings, device, parent
+    if parent and settings.arch not in (
+        "auto",
+        OTHER_NAMES.get(parent.card.arch, parent.card.arch),
+    ):
         raise TomoloopError(
             f"{settings.weights} is a {parent.card.arch} network, and fine-tuning cannot make it "
             f"{settings.arch}. Leave out --arch or --weights."
         )
+    optimiser = settings.optimiser
+    if optimiser == "auto":
+        # Orthogonalising the huge kernels of easymode's networks would take longer than a step.
+        optimiser = "adamw" if theirs else "muon"
+    rate = settings.lr_start or default_rate(optimiser) * (FINE_TUNING_RATE if parent else 1)
     return (
-        TrainSettings.parse({"learning_rate": FINE_TUNING_RATE} | settings.given()),
+        TrainSettings.parse({"optimiser": optimiser, "lr_start": rate}, settings.given()),
         device,
         parent,
     )
@@ -98,8 +119,19 @@ def new_task(
         if parent:
             model.adopt(parent)
     card = model.card
-    batch_size = settings.batch_size or plan.default_batch_size(plan.PRESETS[card.arch], card.crop)
-    task = SegmentationTask(model, settings, device, _earlier_split(settings), batch_size)
+    batch_size = settings.batch_size or plan.default_batch_size(card.arch, card.crop)
+    split = _earlier_split(settings)
+    present = {example.place or example.name for example in examples.items}
+    if (
+        settings.resume
+        and not settings.project
+        and not present >= {*split.training, *split.validation}
+    ):
+        raise TomoloopError(
+            f"These are not the boxes that {settings.folder} started with. "
+            "To train it on other data, start a new run with --weights."
+        )
+    task = SegmentationTask(model, settings, device, split, batch_size)
     yield from task.use(examples.items)
     parameters = sum(parameter.numel() for parameter in model.network.parameters())
     yield Notice(
@@ -121,22 +153,28 @@ def diagnose(finished: Finished) -> Iterator[Notice]:
 def _plan(
     settings: TrainSettings, device: Device, parent: Model | None, examples: Examples
 ) -> ModelCard:
+    box = as_shape(np.median([example.image.shape for example in examples.items], axis=0))
+    arch: str = (
+        plan.DEFAULT_FOR_DEVICE[device.handle.type] if settings.arch == "auto" else settings.arch
+    )
     if parent:
-        arch, crop = parent.card.arch, settings.size or parent.card.crop
-        spec = parent.card.network.model_copy(update={"out_channels": len(examples.features)})
+        arch, crop, spec = parent.card.arch, settings.size or parent.card.crop, parent.card.network
+    elif arch in plan.EASYMODE_NETWORKS:
+        crop, spec = settings.size or EASYMODE_CROP, plan.EASYMODE_NETWORKS[arch]
     else:
-        arch = (
-            plan.DEFAULT_FOR_DEVICE[device.handle.type]
-            if settings.arch == "auto"
-            else settings.arch
-        )
-        box = as_shape(np.median([example.image.shape for example in examples.items], axis=0))
         spacing = examples.voxel_size or (1, 1, 1)
         crop = settings.size or plan.default_crop(plan.PRESETS[arch], box, spacing)
         spec = plan.plan_unet(plan.PRESETS[arch], crop, spacing, len(examples.features))
+    spec = spec.model_copy(update={"out_channels": len(examples.features)})
+    normalization: Any = "local" if settings.normalization == "local" else "global_mad"
+    if settings.normalization == "auto" and len(examples.normalizations) == 1:
+        # Our own networks never hold a statistic of the tile unless they are told to.
+        known = {"global_std", "local"} if isinstance(spec, ResidualSpec) else {"global_std"}
+        normalization = next(iter(examples.normalizations & known), normalization)
     return ModelCard(
         title=settings.title,
         features=examples.features,
+        normalization=normalization,
         arch=arch,
         network=spec,
         crop=plan.fit_crop(crop, spec),
@@ -147,5 +185,9 @@ def _plan(
 def _earlier_split(settings: TrainSettings) -> splits.Split:
     """What the starting weights have trained on must not count as held out."""
     start = settings.folder if settings.resume else settings.weights
-    path = find_weights(start).with_name(splits.FILE_NAME) if start else None
+    path = (
+        find_weights(start).with_suffix(splits.SUFFIX)
+        if start and not library.is_name(start)
+        else None
+    )
     return splits.Split.read(path) if path and path.is_file() else splits.Split()

@@ -1,0 +1,64 @@
+"""The commands of the model library."""
+
+from pathlib import Path
+
+
+def list_models() -> None:
+    """List easymode's published models and your own."""
+    from tomoloop.cli.terminal import show
+    from tomoloop.io import library
+
+    entries = show(library.entries(refresh=True))
+    width = max(map(len, entries), default=0)
+    for name, entry in sorted(entries.items()):
+        print(f"{name:{width}}  {entry.version:10}  {entry.status}")
+    print(f"{len(entries)} models. They are kept in {library.cache_directory()}")
+
+
+def download(*names: str) -> None:
+    """Download models, to use them offline.
+
+    Parameters
+    ----------
+    names
+        Names from `tomoloop list`. By default all.
+    """
+    from tomoloop.cli.terminal import show
+    from tomoloop.errors import TomoloopError
+    from tomoloop.io import library
+
+    known = show(library.entries(refresh=True))
+    if not (wanted := names or [name for name, entry in known.items() if entry.weights]):
+        raise TomoloopError("No models are known. Check the connection.")
+    for name in wanted:
+        print(f"{name} is in {library.cache_directory() / str(show(library.fetch(name)).weights)}")
+
+
+def add(model: Path, /, *, name: str | None = None) -> None:
+    """Keep a copy of your own model in the library.
+
+    Parameters
+    ----------
+    model
+        A run folder or a weights file.
+    name
+        What to call it. By default its title.
+    """
+    from tomoloop.cli.terminal import show
+    from tomoloop.io import library
+
+    print(f"Added {show(library.add(model, name))}")
+
+
+def set_preferences(*, cache_directory: Path) -> None:
+    """Choose where the library keeps its models.
+
+    Parameters
+    ----------
+    cache_directory
+        By default easymode's, so that its downloads are reused.
+    """
+    from tomoloop.io import library
+
+    library.set_cache_directory(cache_directory.expanduser())
+    print(f"Models are now kept in {library.cache_directory()}")

@@ -1,0 +1,105 @@
+"""The residual U-Net of easymode's segmentation models and denoisers, as one family."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tomoloop.geometry import Region, as_shape
+from tomoloop.networks.layers import NormedConv
+from tomoloop.settings.networks import ResidualSpec
+
+GROUPS, EPSILON = 8, 1e-3
+
+
+def unit(conv: nn.Conv3d | nn.ConvTranspose3d, norm: str) -> NormedConv:
+    if norm == "group":
+        return NormedConv(conv, GroupNorm(GROUPS, conv.out_channels, EPSILON))
+    return NormedConv(conv, nn.BatchNorm3d(conv.out_channels, EPSILON))
+
+
+class GroupNorm(nn.GroupNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or x.device.type != "cpu":
+            return super().forward(x)
+        # torch's channels-last CPU kernel sums a whole tile in float32, and drifts on large ones.
+        # This one sums slice by slice, and overwrites its input to save memory.
+        batch, channels, depth = x.shape[:3]
+        planes = x.movedim(1, -1).reshape(batch, depth, -1, channels)
+        sums = [torch.stack([p.sum(1), p.square().sum(1)]) for p in planes.unbind(1)]
+        grouped = torch.stack(sums).double().sum(0).view(2, batch, self.num_groups, -1)
+        mean, squares = (
+            grouped.mean(3, keepdim=True).expand_as(grouped).flatten(2) / x[0, 0].numel()
+        )
+        gain = self.weight * (squares - mean * mean).clamp_(min=0).add_(self.eps).rsqrt_()
+        gain, shift = (
+            v.to(x.dtype)[..., None, None, None] for v in (gain, self.bias - mean * gain)
+        )
+        return torch.addcmul(shift, x, gain, out=x)
+
+
+class Stage(nn.Module):
+    """One level of the encoder or decoder: a change of resolution, then a residual block."""
+
+    def __init__(self, entry: NormedConv | None, channels: int, width: int, norm: str) -> None:
+        super().__init__()
+        self.entry = entry
+        self.first = unit(nn.Conv3d(channels, width, 3, padding=1, bias=False), norm)
+        self.second = unit(nn.Conv3d(width, width, 3, padding=1, bias=False), norm)
+        self.shortcut = (
+            None if channels == width else unit(nn.Conv3d(channels, width, 1, bias=False), norm)
+        )
+
+    def forward(self, x: Tensor, skips: list[Tensor] | None = None) -> Tensor:
+        if self.entry is not None and skips is not None:
+            x = torch.cat([self.entry(x).relu_(), skips.pop()], dim=1)
+        elif self.entry is not None:
+            # Keras pads after an even axis, where torch would pad before it.
+            x = self.entry(functional.pad(x, (0, 1) * 3)).relu_()
+        y = self.first(x).relu_()
+        x = x if self.shortcut is None else self.shortcut(x)
+        result: Tensor = self.second(y).add_(x).relu_()
+        return result
+
+
+class ResidualUNet(nn.Module):
+    """Returns logits or, as a denoiser, the input less the noise that it finds."""
+
+    def __init__(self, spec: ResidualSpec, initial_logit: float = 0.0) -> None:
+        super().__init__()
+        self.spec, widths, norm = spec, spec.widths, spec.norm
+        self.multiple = as_shape([2 ** (len(widths) - 1)] * 3)
+        steps = list(pairwise(widths))
+        downs = [Stage(unit(nn.Conv3d(a, b, 3, 2, bias=False), norm), b, b, norm) for a, b in steps]
+        self.encoders = nn.ModuleList([Stage(None, 1, widths[0], norm), *downs])
+        self.decoders = nn.ModuleList(
+            Stage(unit(nn.ConvTranspose3d(b, a, 2, 2, bias=False), norm), 2 * a, a, norm)
+            for a, b in reversed(steps)
+        )
+        self.head = nn.Conv3d(widths[0], spec.out_channels, 1, bias=not spec.denoiser)
+        if self.head.bias is not None:
+            nn.init.constant_(self.head.bias, initial_logit)
+
+    def forward(self, image: Tensor, keep: Region | None = None) -> Tensor:
+        x, skips = image, []
+        for encoder in self.encoders:
+            skips.append(x := encoder(x))
+        x = skips.pop()
+        for decoder in self.decoders:
+            x = decoder(x, skips)
+        x = image - self.head(x) if self.spec.denoiser else self.head(x)
+        return x if keep is None else x[keep.index]
+
+    def embed(self, x: Tensor) -> Tensor:
+        for encoder in self.encoders:
+            x = encoder(x)
+        return x
+
+    def context(self, region: Region) -> Region:
+        """An upper bound for the convolutions. A group norm sees all of its input."""
+        return region.grown(9 * self.multiple[0])
+
+    def memory(self, window: Any, kept: Any) -> Any:
+        return 4 * 5 * self.spec.widths[0] * window
