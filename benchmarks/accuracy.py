@@ -14,8 +14,11 @@ from common import (
     new_project,
     report,
 )
+from scipy import ndimage
+from scipy.optimize import linear_sum_assignment
 
 import tomoloop
+from tomoloop.io.centres import read_centres
 
 
 def real() -> None:
@@ -30,6 +33,14 @@ def real() -> None:
         report(f"real, 5 min: {feature} Dice", f"{scores[feature].dice:.3f}", f"≥ {target}")
 
 
+def particle_f1(picks: np.ndarray, true: np.ndarray) -> str:
+    """Picks and particles match one to one, within the radius of the large subunit."""
+    distances = np.linalg.norm(picks[:, None] - true, axis=2)
+    hits = (distances[linear_sum_assignment(distances > 8)] <= 8).sum()
+    score = 2 * hits / (len(picks) + len(true))
+    return f"{score:.3f} ({hits} of {len(true)}, from {len(picks)} picks)"
+
+
 def simulated() -> None:
     work = fresh("simulated")
     seen, unseen = (tomoloop.simulate_tomogram(seed=s) for s in (TRAINING_SEED, HELD_OUT_SEED))
@@ -40,10 +51,16 @@ def simulated() -> None:
     for feature, target in {"membrane": 0.90, "particle": 0.85, "filament": 0.70}.items():
         report(f"simulated, 2 min: {feature} Dice", f"{scores[feature].dice:.3f}", f"≥ {target}")
     anything = np.max(list(found.values()), axis=0) >= 0.5
+    beyond = ndimage.distance_transform_edt(~unseen.lamella)
+    shares = "; ".join(f"{anything[beyond > d].mean():.4%} beyond {d} voxels" for d in (0, 4))
+    report("empty space that is called a feature", shares, "next to nothing")
+    (path,) = tomoloop.pick(
+        "particle", tomoloop.Volume(found["particle"], 10, "unseen__particle"), work
+    )
     report(
-        "share of the empty space that is called a feature",
-        f"{anything[~unseen.lamella].mean():.4%}",
-        "next to nothing",
+        "particle F1",
+        particle_f1(read_centres(path).pixels, np.array(unseen.particle_centres)),
+        "≥ 0.95",
     )
     other = tomoloop.predict(unseen.tomogram, run.weights, tile=(40, 72, 88))
     difference = max(np.abs(found[feature] - other[feature]).max() for feature in found)

@@ -21,6 +21,7 @@ HERE = Path(__file__).parent
 WORK = Path(os.environ.get("TOMOLOOP_BENCHMARK_WORK", HERE / "work"))
 DATA = Path(os.environ.get("TOMOLOOP_TEST_DATA", HERE.parent.parent / "shared" / "data"))
 TOMOLOOP = [sys.executable, "-m", "tomoloop"]
+USUAL = (310, 620, 620)
 
 # No setting was tuned on these seeds.
 TRAINING_SEED, HELD_OUT_SEED = 100, 200

@@ -26,7 +26,8 @@ def test_the_main_job(tomoloop, seen, unseen, save):
         save(f"in/TS_{number}_rec.mrc", simulation.tomogram)
         save(f"in/TS_{number}_[red].mrc", simulation.labels)
     status, out, _ = tomoloop(
-        "extract --data in/TS_9_rec.mrc --labels in/*red*.mrc --classes 1=membrane,2=particle --output set --size 24x56x56"
+        "extract --data in/TS_9_rec.mrc --labels in/*red*.mrc "
+        "--classes 1=membrane,2=particle --output set --size 24x56x56"
     )
     assert (status, out.splitlines()[0]) == (
         0,

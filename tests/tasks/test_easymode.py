@@ -116,10 +116,13 @@ def test_easymodes_command_lines_work(single_set, seen, save, tmp_path):
     save("tomograms/TS_1.mrc", seen.tomogram[:20, :40, :40])
     brief = "--epochs 1 --steps-per-epoch 2 --size 8x16x16"
     for line in (
-        f"train --data training_data/ --title actin --apix 13.48 --cache --bce 1.0 --dice 0.0 --xla {brief}",
-        f"train --title actin_v2 --data training_data/ additional_samples/ --weights actin/actin.h5 {brief}",
+        f"train --data training_data/ --title actin --apix 13.48 "
+        f"--cache --bce 1.0 --dice 0.0 --xla {brief}",
+        f"train --title actin_v2 --data training_data/ additional_samples/ "
+        f"--weights actin/actin.h5 {brief}",
         "segment --model actin/actin.h5 --data tomograms/ --output segmented --tta 4",
-        f"train --data training_data/ --title lite --arch lite --batch_size 1 --lr_start 5e-3 --lr_end 5e-4 --normalization local {brief}",
+        f"train --data training_data/ --title lite --arch lite --batch_size 1 "
+        f"--lr_start 5e-3 --lr_end 5e-4 --normalization local {brief}",
         "segment --model lite --data tomograms/ --output lite_out --tile 32x64x64 --overlap 8",
     ):
         assert main(line.split()) == 0, line

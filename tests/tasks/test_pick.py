@@ -15,7 +15,16 @@ from tomoloop.tasks.pick import find
 SHAPE = (41, 120, 150)
 GRID = np.moveaxis(np.indices(SHAPE), 0, -1)
 POINT = (12, 30, 101)
-SERIES = "data_global\n\nloop_\n_rlnTomoName\n_rlnTomoTiltSeriesPixelSize\n_rlnTomoSizeX\n_rlnTomoSizeY\n_rlnTomoSizeZ\n01 2 750 600 200\n010 1 1 1 1\n"
+SERIES = """data_global
+loop_
+_rlnTomoName
+_rlnTomoTiltSeriesPixelSize
+_rlnTomoSizeX
+_rlnTomoSizeY
+_rlnTomoSizeZ
+01 2 750 600 200
+010 1 1 1 1
+"""
 
 
 def ball(centre, radius=6, stretch=1):
@@ -67,7 +76,7 @@ def test_size_and_spacing_are_in_angstrom():
         {"size": 0, "spacing": 190},
     )
     counts = [
-        len(run(find(Volume(mask, (20, 10, 10)), FindSettings(**o)), list().append).points)
+        len(run(find(Volume(mask, (20, 10, 10)), FindSettings(**o)), lambda event: None).points)
         for o in options
     ]
     assert counts == [3, 2, 2, 3]

@@ -33,7 +33,7 @@ class Preferences(Document):
 
 
 def cache_directory() -> Path:
-    """Unless the user chose another, the one that easymode uses, so that nothing is fetched twice."""
+    """Unless the user chose another, easymode's, so that nothing is fetched twice."""
     if Preferences.path().exists() and (
         chosen := Preferences.read(Preferences.path()).cache_directory
     ):
@@ -146,7 +146,8 @@ def fetch(name: str) -> Job[Entry]:
         )
     if entry.instead_of:
         yield Notice(
-            f"{name}: the default, {entry.instead_of}, is an Ais model. Using {entry.version}, in 3D."
+            f"{name}: the default, {entry.instead_of}, is an Ais model. "
+            f"Using {entry.version}, in 3D."
         )
     for file in entry.missing:
         yield from hub.download(REPOSITORY, file, cache_directory())

@@ -21,7 +21,10 @@ from tomoloop.io.volume import Volume
 from tomoloop.settings import ExportSettings
 
 # What reconstruction and denoising programs add to a tilt series' name.
-TAG = r"rec|full|sirt\d*|wbp|bin_?\d+|denoised|dn|corrected|deconv\w*|n2n|ddw|iso(net\d?)?|cryocare|even|odd|half\d?|rotx"
+TAG = (
+    r"rec|full|sirt\d*|wbp|bin_?\d+|even|odd|half\d?|rotx"
+    r"|denoised|dn|corrected|deconv\w*|n2n|ddw|iso(net\d?)?|cryocare"
+)
 ADDED = re.compile(rf"^(({TAG})_)+|[_.-]\d+(\.\d+)?Apx.*$|([_.-]({TAG}))+$", re.IGNORECASE)
 IMOD_SPHERE = 5
 

@@ -32,7 +32,7 @@ class ExportSettings(Settings):
     format: Literal["warp", "relion4", "relion5", "imod"] = "warp"
     """Whose conventions to follow."""
     tomograms: Location | None = None
-    """RELION's tomograms.star or a folder of .tomostar files, for the tilt series' names and sizes."""
+    """RELION's tomograms.star or a folder of .tomostar files, for the tilt series' names."""
     tilt_apix: Angstrom | None = None
     """The tilt series' pixel size in Å. relion4 needs this or --tomograms."""
 

@@ -92,7 +92,7 @@ class PredictSettings(ReadSettings):
     tta: int = Field(default=1, ge=1, le=16)
     """Average over this many orientations: a little more accurate, and that many times slower."""
     tile: Size | None = None
-    """Voxels to predict at a time, as ZxYxX. Only easymode's networks give another result for it."""
+    """Voxels to predict at a time, as ZxYxX. It affects only easymode's networks' results."""
     overlap: int | None = Field(default=None, ge=0, le=1024)
     """For easymode's networks: voxels to discard at each face of a tile. By default 32."""
     xla: bool = False

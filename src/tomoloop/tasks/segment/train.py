@@ -78,7 +78,7 @@ def prepare(settings: TrainSettings) -> Job[tuple[TrainSettings, Device, Model |
     parent = (yield from Model.load(start)) if start else None
     theirs = parent.from_easymode if parent else settings.arch in plan.EASYMODE_NETWORKS
     if theirs and device.handle.type == "cpu":
-        # oneDNN's bfloat16 gradients are wrong for a level that is two cells deep, as theirs can be.
+        # oneDNN's bfloat16 gradients are wrong at a level two cells deep, as theirs can be.
         device = replace(device, training_dtype=torch.float32)
     if settings.resume:
         return settings, device, parent

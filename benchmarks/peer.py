@@ -1,0 +1,158 @@
+"""Side by side with easymode 1.2.6: python benchmarks/peer.py [speed|agreement|training]
+
+It installs easymode into an environment of its own, which takes Python 3.11 and 10 GB of memory.
+"""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+from common import (
+    DATA,
+    TOMOLOOP,
+    TRAINING_SEED,
+    USUAL,
+    WORK,
+    describe_machine,
+    fresh,
+    report,
+    timed,
+    write_repeated,
+)
+
+import tomoloop
+from tomoloop.geometry import Shape, format_shape
+
+ENVIRONMENT = Path(os.environ.get("EASYMODE_ENVIRONMENT", WORK / "easymode"))
+PYTHON, EASYMODE = ENVIRONMENT / "bin" / "python", ENVIRONMENT / "bin" / "easymode"
+NEEDS = "tensorflow-cpu==2.15.1 numpy<2 mrcfile scipy scikit-image huggingface_hub requests "
+NEEDS += "tifffile psutil starfile lxml tqdm"
+# Random weights take as long as trained ones.
+SAVE_WEIGHTS = """
+import sys, numpy
+from easymode.segmentation.models.unet_membrain_groupnorm import create
+network = create()
+network(numpy.zeros((1, 32, 32, 32, 1), "float32"))
+network.save_weights(sys.argv[1])
+"""
+
+
+def install() -> None:
+    if not EASYMODE.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
+        for packages in (NEEDS.split(), ["--no-deps", "easymode==1.2.6"]):
+            subprocess.run([PYTHON, "-m", "pip", "install", "-q", *packages], check=True)
+
+
+def offline(work: Path) -> dict[str, str]:
+    return {"HF_HUB_OFFLINE": "1", "HOME": str(work)}
+
+
+def both(
+    work: Path, model: Path, data: Path, *more: object
+) -> tuple[list[tuple[float, float]], str]:
+    """Their and our seconds and GB for one command line, and how well the results agree."""
+    costs, results = [], []
+    for name, program in (("theirs", [EASYMODE]), ("ours", TOMOLOOP)):
+        flags = "--model", model, "--data", data, "--output", work / name, "--format", "float32"
+        costs.append(
+            timed(*program, "segment", *flags, "--overwrite", *more, environment=offline(work))
+        )
+        results.append(
+            tomoloop.read_volume(work / name / f"{data.stem}__{model.stem}.mrc").data.ravel()
+        )
+    difference, correlation = np.abs(results[0] - results[1]).max(), np.corrcoef(results)[0, 1]
+    return costs, f"differs by {difference:.1e}, correlation {correlation:.5f}"
+
+
+def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
+    work = fresh("peer")
+    timed(PYTHON, "-c", SAVE_WEIGHTS, work / "full.h5", environment=offline(work))
+    card = {"apix": 10, "arch": "unet-membrain-groupnorm", "normalization": "global_mad"}
+    (work / "full.json").write_text(json.dumps(card))
+
+    def compare(shape: Shape, tta: int) -> float:
+        data = write_repeated(work / "tomogram.mrc", tomogram, shape)
+        (theirs, ours), agreement = both(work, work / "full.h5", data, "--tta", tta)
+        costs = "; ".join(
+            f"{name} {s:.1f} s, {gb:.1f} GB"
+            for name, (s, gb) in {"easymode": theirs, "tomoloop": ours}.items()
+        )
+        ratios = f"{theirs[0] / ours[0]:.1f}x, {ours[1] / theirs[1]:.0%} of the memory"
+        report(
+            f"same weights, {format_shape(shape)}, --tta {tta}",
+            f"{ratios} ({costs}; {agreement})",
+            "≥ 2.5x, ≤ 60%",
+        )
+        return theirs[0]
+
+    brief, long = compare((32, 32, 32), 1), compare((64, 128, 128), 1)
+    compare((45, 101, 83), 2)
+    # Voxels through its network, with no charge for start-up, its padding of 16 or overlap.
+    their_rate = (96 * 160 * 160 - 64**3) / (long - brief)
+    tomoloop.extract(tomoloop.Volume(tomogram, 10), labels, work / "set", classes="1=membrane")
+    model = tomoloop.train(work / "set", title="model", output=work / "model", epochs=1).weights
+    data = write_repeated(work / "usual.mrc", tomogram, USUAL)
+    our_rate = (
+        math.prod(USUAL)
+        / timed(*TOMOLOOP, "segment", "--model", model, "--data", data, "--output", work)[0]
+    )
+    rates = f"{our_rate / 1e6:.1f} against {their_rate / 1e6:.3f} Mvoxel/s"
+    report(
+        "our default network over easymode's", f"{our_rate / their_rate:.0f}x ({rates})", "≥ 100x"
+    )
+
+
+def agreement(tomogram: np.ndarray, labels: np.ndarray) -> None:
+    """What the reference outputs leave out: several tiles, odd sizes and strong resampling."""
+    work = fresh("peer")
+    data = write_repeated(work / "tomogram.mrc", tomogram, (45, 131, 150))
+    tiles = "--tile", "96x96x128", "--overlap", "16"
+    for name, more in (
+        ("groupnorm", (*tiles, "--tta", 1)),
+        ("groupnorm", (*tiles, "--tta", 4)),
+        ("groupnorm_small", ("--override-header-apix", 4, "--tta", 1)),
+        ("groupnorm_lite", ("--tile", "64x64x64", "--overlap", 16, "--tta", 1)),
+    ):
+        report(
+            f"{name} {' '.join(map(str, more))}",
+            both(work, DATA / "easymode" / f"{name}.h5", data, *more)[1],
+        )
+
+
+def training(tomogram: np.ndarray, labels: np.ndarray) -> None:
+    work = fresh("peer")
+    tomoloop.extract(tomoloop.Volume(tomogram, 10), labels, work / "set", classes="1=membrane")
+    flags = (
+        "--arch unet-membrain-groupnorm-lite --size 32x32x32 --epochs 1 --batch_size 1 --title m"
+    )
+    seconds, _ = timed(
+        EASYMODE,
+        "train",
+        "--data",
+        work / "set",
+        "--output",
+        work / "m",
+        *flags.split(),
+        environment=offline(work),
+    )
+    small = write_repeated(work / "tomogram.mrc", tomogram, (32, 64, 64))
+    outcome = both(work, work / "m" / "m.h5", small, "--tta", 1)[1]
+    report(
+        "easymode trains on our set, and we run its model",
+        f"one epoch in {seconds:.0f} s; {outcome}",
+    )
+
+
+if __name__ == "__main__":
+    describe_machine()
+    install()
+    simulation = tomoloop.simulate_tomogram(seed=TRAINING_SEED)
+    cases = {case.__name__: case for case in (speed, agreement, training)}
+    for chosen in sys.argv[1:] or cases:
+        cases[chosen](simulation.tomogram, simulation.labels)
