@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 from common import (
-    DATA,
     TOMOLOOP,
     TRAINING_SEED,
     USUAL,
@@ -34,9 +33,8 @@ NEEDS = "tensorflow-cpu==2.15.1 numpy<2 mrcfile scipy scikit-image huggingface_h
 NEEDS += "tifffile psutil starfile lxml tqdm"
 # Random weights take as long as trained ones.
 SAVE_WEIGHTS = """
-import sys, numpy
-from easymode.segmentation.models.unet_membrain_groupnorm import create
-network = create()
+import importlib, sys, numpy
+network = importlib.import_module("easymode.segmentation.models." + sys.argv[2]).create()
 network(numpy.zeros((1, 32, 32, 32, 1), "float32"))
 network.save_weights(sys.argv[1])
 """
@@ -51,6 +49,14 @@ def install() -> None:
 
 def offline(work: Path) -> dict[str, str]:
     return {"HF_HUB_OFFLINE": "1", "HOME": str(work)}
+
+
+def new_model(work: Path, name: str, arch: str, normalization: str) -> Path:
+    weights = work / f"{name}.h5"
+    timed(PYTHON, "-c", SAVE_WEIGHTS, weights, arch.replace("-", "_"), environment=offline(work))
+    card = {"apix": 10, "arch": arch, "normalization": normalization}
+    weights.with_suffix(".json").write_text(json.dumps(card))
+    return weights
 
 
 def both(
@@ -72,9 +78,7 @@ def both(
 
 def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
     work = fresh("peer")
-    timed(PYTHON, "-c", SAVE_WEIGHTS, work / "full.h5", environment=offline(work))
-    card = {"apix": 10, "arch": "unet-membrain-groupnorm", "normalization": "global_mad"}
-    (work / "full.json").write_text(json.dumps(card))
+    new_model(work, "full", "unet-membrain-groupnorm", "global_mad")
 
     def compare(shape: Shape, tta: int) -> float:
         data = write_repeated(work / "tomogram.mrc", tomogram, shape)
@@ -111,18 +115,17 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
 def agreement(tomogram: np.ndarray, labels: np.ndarray) -> None:
     """What the reference outputs leave out: several tiles, odd sizes and strong resampling."""
     work = fresh("peer")
-    data = write_repeated(work / "tomogram.mrc", tomogram, (45, 131, 150))
-    tiles = "--tile", "96x96x128", "--overlap", "16"
-    for name, more in (
-        ("groupnorm", (*tiles, "--tta", 1)),
-        ("groupnorm", (*tiles, "--tta", 4)),
-        ("groupnorm_small", ("--override-header-apix", 4, "--tta", 1)),
-        ("groupnorm_lite", ("--tile", "64x64x64", "--overlap", 16, "--tta", 1)),
+    data = write_repeated(work / "tomogram.mrc", tomogram, (29, 31, 61))
+    tiles = "--tile 64x64x64 --overlap 16"
+    for normalization, flags in (
+        ("global_mad", f"{tiles} --tta 1"),
+        ("global_mad", f"{tiles} --tta 2"),
+        ("local", f"{tiles} --tta 1"),
+        ("global_std", "--override-header-apix 4 --tta 1"),
+        ("global_mad", "--override-header-apix 21 --tta 1"),
     ):
-        report(
-            f"{name} {' '.join(map(str, more))}",
-            both(work, DATA / "easymode" / f"{name}.h5", data, *more)[1],
-        )
+        model = new_model(work, "lite", "unet-membrain-groupnorm-lite", normalization)
+        report(f"{normalization}, {flags}", both(work, model, data, *flags.split())[1])
 
 
 def training(tomogram: np.ndarray, labels: np.ndarray) -> None:

@@ -40,9 +40,9 @@ def test_the_main_job(tomoloop, seen, unseen, save):
     assert "Training on CPU" in out
     assert "| validation loss" in out
     assert (
-        tomoloop(
-            "segment membrane --model m --data in/TS_9_rec.mrc in/TS_90_rec.mrc --output out --tta 2"
-        )[0]
+        tomoloop("segment membrane --model m --data in/TS_9_rec.mrc in/TS_90_rec.mrc --output out")[
+            0
+        ]
         == 0
     )
     status, out, _ = tomoloop(

@@ -85,7 +85,7 @@ class Resampler:
 @lru_cache(8)
 def _spline_matrix(source: int, target: int, order: int) -> NDArray[np.float32]:
     rows = np.eye(source)
-    if order == 3 and source > target:
+    if source > target:
         rows = ndimage.gaussian_filter1d(rows, (source / target - 1) / 2, axis=0, mode="mirror")
     at = [(np.arange(target) + 0.5) * source / target - 0.5]
     matrix = np.stack(
