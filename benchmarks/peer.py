@@ -1,6 +1,6 @@
 """Side by side with easymode 1.2.6: python benchmarks/peer.py [speed|agreement|training]
 
-It installs easymode into an environment of its own, which takes Python 3.11 and 10 GB of memory.
+It installs easymode into an environment of its own, which takes Python 3.11 and 20 GB of memory.
 """
 
 import json
@@ -95,21 +95,21 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
         )
         return theirs[0]
 
-    brief, long = compare((32, 32, 32), 1), compare((64, 128, 128), 1)
     compare((45, 101, 83), 2)
-    # Voxels through its network, with no charge for start-up, its padding of 16 or overlap.
-    their_rate = (96 * 160 * 160 - 64**3) / (long - brief)
+    # These take one and two of easymode's default tiles, and the usual size takes 64.
+    one, two = compare((128, 224, 224), 1), compare((128, 224, 352), 1)
+    their_seconds = one + 63 * (two - one)
     tomoloop.extract(tomoloop.Volume(tomogram, 10), labels, work / "set", classes="1=membrane")
     model = tomoloop.train(work / "set", title="model", output=work / "model", epochs=1).weights
     data = write_repeated(work / "usual.mrc", tomogram, USUAL)
-    our_rate = (
-        math.prod(USUAL)
-        / timed(*TOMOLOOP, "segment", "--model", model, "--data", data, "--output", work)[0]
-    )
-    rates = f"{our_rate / 1e6:.1f} against {their_rate / 1e6:.3f} Mvoxel/s"
+    seconds, _ = timed(*TOMOLOOP, "segment", "--model", model, "--data", data, "--output", work)
+    times = f"{seconds:.1f} s against {their_seconds:.0f} s, from {two - one:.1f} s a tile"
     report(
-        "our default network over easymode's", f"{our_rate / their_rate:.0f}x ({rates})", "≥ 100x"
+        "our default network over easymode's", f"{their_seconds / seconds:.0f}x ({times})", "≥ 100x"
     )
+    ours, theirs = math.prod(USUAL) / seconds / 1e6, 160 * 256 * 256 / (two - one) / 1e6
+    rates = f"{ours:.1f} against {theirs:.2f} Mvoxel/s"
+    report("the same, if easymode's tiles did not overlap", f"{ours / theirs:.0f}x ({rates})")
 
 
 def agreement(tomogram: np.ndarray, labels: np.ndarray) -> None:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -193,3 +194,19 @@ def test_settings_survive_their_form(qtbot):
         settings = TrainSettings.parse(values)
         form.set_values(dict(settings))
         assert TrainSettings.parse(form.values()) == settings
+
+
+def test_a_copied_project_shows_its_results_but_never_those_of_older_weights(
+    user, sample, tmp_path
+):
+    user.panel.open([sample])
+    user.workspace.training.start(QUICK | {"epochs": 1})
+    user.finish()
+    copy = shutil.copytree(sample, tmp_path / "copy")
+    (copy / "runs/model_1/model_1.safetensors").touch()
+    user.panel.open([copy])
+    assert user.workspace.results.files(user.state.entry)
+    tomoloop.train(
+        title="model_1", output=copy / "runs/model_1", resume=True, epochs=3, project=copy
+    )
+    assert not user.workspace.results.files(user.state.entry)

@@ -31,10 +31,8 @@ def test_resampling_matches_torch(cubic, mode, size):
 
 @given(shapes, shapes, st.booleans())
 def test_a_part_is_resampled_as_in_the_whole(source, target, cubic):
-    values, part = (
-        torch.rand(2, *source),
-        Region.between(np.floor_divide(target, 3), np.subtract(target, 1)),
-    )
+    values = torch.rand(2, *source)
+    part = Region.between(np.floor_divide(target, 3), np.subtract(target, 1))
     torch.testing.assert_close(
         resample(values, target, part, cubic), resample(values, target, cubic=cubic)[part.index]
     )

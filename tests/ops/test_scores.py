@@ -29,10 +29,8 @@ def test_the_loss_and_its_gradient_match_autograd():
 
 
 def test_precision_and_recall_count_only_supervised_voxels():
-    logits, labels = (
-        torch.tensor([9.0, 9, -9, -9, 9]),
-        torch.tensor([1, 0, 1, 1, 2], dtype=torch.uint8),
-    )
+    logits = torch.tensor([9.0, 9, -9, -9, 9])
+    labels = torch.tensor([1, 0, 1, 1, 2], dtype=torch.uint8)
     precision, recall = losses.precision_recall(
         losses.tally(logits.view(1, 1, -1), labels.view(1, 1, -1))
     )

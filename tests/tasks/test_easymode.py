@@ -37,10 +37,8 @@ def single_set(seen):
 )
 def test_bare_networks_match_keras(references, name):
     card, arrays = read_model(references / f"{name}.h5")
-    network, tile = (
-        restore(card, arrays).eval(),
-        torch.from_numpy(np.load(references / "tile.npy"))[None, None],
-    )
+    network = restore(card, arrays).eval()
+    tile = torch.from_numpy(np.load(references / "tile.npy"))[None, None]
     with torch.no_grad():
         fast = for_prediction(network).to(memory_format=torch.channels_last_3d)(tile)
     for output in (network(tile).detach(), fast):

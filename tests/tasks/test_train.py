@@ -76,6 +76,7 @@ def test_fine_tuning_starts_from_the_feature_of_the_same_name(model, unseen, dic
     tuned = tomoloop.train("set", title="tuned", weights=model, epochs=1, steps_per_epoch=1)
     found = tomoloop.predict(volume, tuned.folder)
     assert list(found) == ["filament", "membrane"]
+    assert tomoloop.train(title="tuned", resume=True, epochs=2).completed
     assert dice(found["membrane"] > 0.5, unseen.labels == 1) > 0.7
 
 
@@ -109,10 +110,8 @@ def test_validation_shares_no_voxel_with_training_even_where_boxes_overlap(heard
 
 
 def test_a_trained_box_never_becomes_validation(heard, training_set):
-    boxes, split = (
-        [IndexedExample.of(example) for example in load(heard, training_set).items],
-        Split(),
-    )
+    boxes = [IndexedExample.of(example) for example in load(heard, training_set).items]
+    split = Split()
     assert not split.assign(boxes[:5], 0.3, seed=0)[1]
     held_out = split.assign(boxes, 0.3, seed=0)[1]
     assert held_out

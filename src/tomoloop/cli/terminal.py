@@ -42,6 +42,8 @@ def show(job: Job[Result], on_signal: Callable[[int], None] | None = None) -> Re
     )
     line = bar.add_task("", total=1, visible=False)
 
+    latest = [""]
+
     def listen(event: Event) -> None:
         match event:
             case events.Notice(text, warning=True):
@@ -55,8 +57,11 @@ def show(job: Job[Result], on_signal: Callable[[int], None] | None = None) -> Re
             case events.Progress(label, fraction):
                 bar.update(line, description=label, completed=fraction, visible=True)
             case events.Step(loss=loss, fraction=fraction):
-                bar.update(line, description=f"loss {loss:.3f}", completed=fraction, visible=True)
+                text = f"loss {loss:.3f}{latest[-1]}"
+                bar.update(line, description=text, completed=fraction, visible=True)
             case events.Epoch(number, elapsed, _, training, validation):
+                sides = {"train": training, "val": validation}
+                latest.append("".join(_brief(name, s) for name, s in sides.items() if s))
                 held_out = f" | validation {_scores(validation)}" if validation else ""
                 console.print(f"epoch {number:3d} {elapsed:5.0f} s  {_scores(training)}{held_out}")
             case events.Written(_, paths, skipped):
@@ -126,6 +131,12 @@ def _cell(value: Any) -> str:
 
 def _scores(scores: Mapping[str, float]) -> str:
     return " ".join(f"{name} {_cell(value)}" for name, value in scores.items() if "_" not in name)
+
+
+def _brief(side: str, scores: Mapping[str, float]) -> str:
+    """Initials only, to leave room for the bar."""
+    values = (f"{name[0].upper()} {value:.2f}" for name, value in scores.items() if "_" not in name)
+    return f" | {side} {' '.join(values)}"
 
 
 def _interrupt(number: int) -> None:

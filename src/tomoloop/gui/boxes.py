@@ -152,11 +152,9 @@ class BoxEditor:
         """A click adds a box, dragging an outline moves one, and a right click on it removes it."""
         if self.viewer.dims.ndisplay == 3 or self.scene.layer("tomogram") is None:
             return
-        start, pressed_at, button = (
-            self.scene.to_voxel(event.position),
-            np.array(event.pos),
-            event.button,
-        )
+        start = self.scene.to_voxel(event.position)
+        pressed_at = np.array(event.pos)
+        button = event.button
         grabbed, plane = self._grabbed(start), self.scene.plane()
         layer.mouse_pan, dragged = grabbed is None, False
         yield

@@ -74,6 +74,8 @@ class JobThread(QThread):
 class Jobs(QObject):
     """At most one job in each named slot. Callbacks run in the main thread."""
 
+    progressed = Signal()
+
     def __init__(
         self,
         listen: Listener,
@@ -113,7 +115,7 @@ class Jobs(QObject):
             return
         if isinstance(event, events.Progress):
             thread.work.label, thread.work.fraction = event.label, event.fraction
-            self._changed()
+            self.progressed.emit()
         self._listen(event)
         self._attempt(thread.work.on_event, event)
 

@@ -74,16 +74,10 @@ class Picker:
 
     def export(self, folder: Path, options: dict[str, Any]) -> None:
         """For every tomogram with a result: its edited picks, or else fresh ones."""
-        (project, _), feature = (
-            self.state.current(),
-            str(self.state.feature and self.state.feature.name),
-        )
+        project, _ = self.state.current()
+        feature = str(self.state.feature and self.state.feature.name)
         settings, finding = ExportSettings.parse(options), self._settings()
-        sources = {
-            e.name: path
-            for e in project.document.tomograms
-            if (path := self.results.files(e).get(feature))
-        }
+        sources = {n: f[feature] for n, f in self.results.all_files().items() if feature in f}
         targets = {
             name: picks_path(folder, path.stem, settings.format) for name, path in sources.items()
         }
@@ -94,10 +88,8 @@ class Picker:
 
         def start() -> Job[None]:
             for name, source in sources.items():
-                volume, file = (
-                    read_volume(source),
-                    edited_picks.path(project, project.document.tomogram(name), feature),
-                )
+                volume = read_volume(source)
+                file = edited_picks.path(project, project.document.tomogram(name), feature)
                 picks = (
                     edited_picks.read(file) if file.exists() else (yield from find(volume, finding))
                 )
@@ -111,12 +103,10 @@ class Picker:
         return FindSettings.parse({**self.options, "threshold": self.results.threshold})
 
     def _find(self) -> None:
-        entry, feature, wanted, file = (
-            self.state.entry,
-            self.state.feature,
-            self._wanted,
-            self._file,
-        )
+        entry = self.state.entry
+        feature = self.state.feature
+        wanted = self._wanted
+        file = self._file
         if not (entry and feature and file) or self.edited:
             return
         if self.state.jobs[TASK]:

@@ -1,5 +1,6 @@
 """The chosen model's predictions: making them, and showing them as overlays."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tomoloop.gui.state import TASK, TRAINING, State
 from tomoloop.io.models import ModelCard, find_weights, read_model
 from tomoloop.io.project import edits, imports
 from tomoloop.io.project.document import TomogramEntry
+from tomoloop.io.segmentations import made_by
 from tomoloop.io.volumes import read_volume
 from tomoloop.settings import PredictSettings
 from tomoloop.tasks.segment.review import CERTAIN, level
@@ -70,12 +72,24 @@ class Results:
 
     def files(self, entry: TomogramEntry, run: str | None = None) -> dict[str, Path]:
         """The results that the run's present weights made. Earlier ones are never shown."""
+        return self.all_files(run, [entry])[entry.name]
+
+    def all_files(
+        self, run: str | None = None, entries: Sequence[TomogramEntry] | None = None
+    ) -> dict[str, dict[str, Path]]:
+        """By tomogram, then by feature."""
         project, run = self.state.project, run or self.run
-        if not (project and run) or run not in project.runs() or entry.name in self._replacing:
-            return {}
-        trained = find_weights(project.run_folder(run)).stat().st_mtime
+        entries = self.state.document.tomograms if entries is None else entries
+        if not (project and run in project.runs()):
+            return {entry.name: {} for entry in entries}
+        weights = find_weights(project.run_folder(str(run)))
         return {
-            f: p for f, p in project.results(run, entry).items() if p.stat().st_mtime >= trained
+            entry.name: {
+                feature: path
+                for feature, path in project.results(str(run), entry).items()
+                if entry.name not in self._replacing and made_by(path, weights)
+            }
+            for entry in entries
         }
 
     def sync(self) -> None:
@@ -188,10 +202,8 @@ class Results:
     def _show(self) -> None:
         limits = (level(self.threshold) - 1, CERTAIN)
         for feature in self.state.document.features if self.run else ():
-            overlay, layer = (
-                self.overlays.get(feature.name),
-                self.scene.layer("result", feature.name),
-            )
+            overlay = self.overlays.get(feature.name)
+            layer = self.scene.layer("result", feature.name)
             if self.scene.differs(f"data of {feature.name}", overlay) or layer is None:
                 data = self.scene.blank() if overlay is None else overlay
                 layer = self.scene.show("result", Image, data, feature.name, **RESULT_LOOK)

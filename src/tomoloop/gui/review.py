@@ -39,6 +39,8 @@ class Review:
         self.overviews: dict[str, Overview] = {}
         self._summarised: object = None
         self._filtered: object = None
+        # It may have had to wait for another task.
+        state.changed.connect(lambda: state.attempt(self._filter))
 
     @property
     def runs(self) -> list[str]:
@@ -75,10 +77,15 @@ class Review:
     def summarise(self) -> None:
         """Bring the gallery and the curves up to date, in the background."""
         project, runs = self.state.project, self.runs
-        if project is None or self.state.jobs[SUMMARY] or self.results.training in runs:
+        busy = self.state.jobs[SUMMARY] or self.state.jobs[TASK] or self.results.training in runs
+        if project is None or busy:
             return
         entries = project.document.tomograms
-        files = {(run, e.name): self.results.files(e, run) for run in runs for e in entries}
+        files = {
+            (run, name): found
+            for run in runs
+            for name, found in self.results.all_files(run).items()
+        }
         times = [path.stat().st_mtime_ns for found in files.values() for path in found.values()]
         wanted = project, files, times, [entry.references for entry in entries]
         if wanted != self._summarised:
@@ -115,8 +122,7 @@ class Review:
         self.state.start_task(Work("Meshing", start, show))
 
     def export(self, folder: Path) -> None:
-        entries = self.state.document.tomograms
-        files = [path for entry in entries for path in self.results.files(entry).values()]
+        files = [path for found in self.results.all_files().values() for path in found.values()]
         if not files:
             raise TomoloopError("There are no results yet. Segment a tomogram under Predict.")
         job = review.export_masks(files, self.results.threshold, self.smallest, folder)

@@ -95,7 +95,10 @@ class State(QObject):
         return self.project, self.entry
 
     def open(self, folder: Path) -> None:
-        if self.project and self.project.folder in (folder.resolve(), folder.resolve().parent):
+        if (
+            self.project
+            and self.project.folder == (folder.parent if folder.is_file() else folder).resolve()
+        ):
             return
         if self.jobs[TRAINING] or self.jobs[TASK]:
             raise TomoloopError("Stop what is running before you change projects.")

@@ -29,6 +29,7 @@ class JobBar(qt.QWidget):
         self.layout().setContentsMargins(0, 0, 0, 0)
         workspace.state.changed.connect(self.refresh)
         workspace.state.ticked.connect(self.refresh)
+        workspace.state.jobs.progressed.connect(self.refresh)
         self.hide()
 
     def refresh(self) -> None:

@@ -1,7 +1,8 @@
 """Model cards and weights files. Nothing is pickled, so opening a model runs no code."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -118,20 +119,31 @@ def write_model(weights: Path, card: ModelCard, arrays: Arrays) -> None:
 
 def read_arrays(path: Path) -> tuple[Arrays, str]:
     """A safetensors file of ours: its arrays, and the JSON document that goes with them."""
+    with _opened(path) as file:
+        metadata = file.metadata()
+        arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+    if metadata["sha256"] != digest(arrays):
+        raise TomoloopError(f"{path} is damaged: its checksum is wrong. Copy it again.")
+    return arrays, metadata["tomoloop"]
+
+
+def saved_digest(path: Path) -> str:
+    with _opened(path) as file:
+        return str(file.metadata()["sha256"])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+            if not {"tomoloop", "sha256"} <= set(file.metadata() or ()):
+                raise TomoloopError(f"{path} was not written by tomoloop. Give a tomoloop model.")
+            yield file
     except (safetensors.SafetensorError, TypeError) as error:
         raise TomoloopError(
             f"{path} is not a safetensors file, or is damaged ({error}). Copy it again. "
             "Pickled models (.pt, .pth, .pkl) are never opened."
         ) from None
-    if "tomoloop" not in metadata:
-        raise TomoloopError(f"{path} was not written by tomoloop. Give a tomoloop model.")
-    if metadata.get("sha256") != digest(arrays):
-        raise TomoloopError(f"{path} is damaged: its checksum is wrong. Copy it again.")
-    return arrays, metadata["tomoloop"]
 
 
 def write_arrays(path: Path, arrays: Arrays, document: Document) -> None:

@@ -100,11 +100,9 @@ def write_picks(path: Path, picks: Picks, volume: Volume, settings: ExportSettin
     if settings.format == "imod":
         _write_imod(path, picks, volume)
         return
-    series, columns, points = (
-        series_of(split_name(volume.name)[0], settings),
-        "rlnCoordinate{}",
-        picks.points,
-    )
+    series = series_of(split_name(volume.name)[0], settings)
+    columns = "rlnCoordinate{}"
+    points = picks.points
     extra: dict[str, object] = {"rlnTomoName": series.name}
     if settings.format == "warp":
         extra = {"rlnMicrographName": series.name.removesuffix(".tomostar") + ".tomostar"}
@@ -149,10 +147,8 @@ def _write_imod(path: Path, picks: Picks, volume: Volume) -> None:
     groups = np.zeros(len(picks.points)) if picks.filaments is None else picks.filaments
     points = (picks.points + IMOD_CENTRE)[:, ::-1]
     item = Object(contours=[Contour(points=points[groups == group]) for group in np.unique(groups)])
-    item.header.flags.scattered, item.header.flags.open = (
-        picks.filaments is None,
-        picks.filaments is not None,
-    )
+    item.header.flags.scattered = picks.filaments is None
+    item.header.flags.open = picks.filaments is not None
     item.header.pdrawsize = IMOD_SPHERE
     item.update_sizes()
     model = imodmodel.ImodModel(objects=[item])

@@ -1,6 +1,8 @@
 """Segmentation files: `<tomogram>__<feature>.mrc`, holding a scaled probability."""
 
+import hashlib
 import math
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,12 @@ from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region
 from tomoloop.io.arrays import Converted, Voxels
 from tomoloop.io.labels import LabelVolume, summarise
+from tomoloop.io.models import saved_digest
 from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import read_volume
 
 SEPARATOR = "__"
+STAMP_HALF = 16
 FULL_SCALE = {"int8": 127, "uint16": 255}
 
 
@@ -23,6 +28,28 @@ def split_name(name: str) -> tuple[str, str | None]:
     """The tomogram and the feature that a segmentation's name gives."""
     tomogram, _, feature = name.rpartition(SEPARATOR)
     return (tomogram, feature) if tomogram and feature else (name, None)
+
+
+def stamp(weights_digest: str, recipe: object) -> str:
+    """What a result's header says about how it was made."""
+    return (
+        weights_digest[:STAMP_HALF] + hashlib.sha256(repr(recipe).encode()).hexdigest()[:STAMP_HALF]
+    )
+
+
+def made_by(result: Path, weights: Path) -> bool:
+    """Whether a result is from these weights as they are now. A damaged file is from none."""
+    marks = (_mark(file, file.stat().st_mtime_ns) for file in (result, weights))
+    return bool(mark := next(marks)) and mark == next(marks)
+
+
+@lru_cache(2**14)
+def _mark(file: Path, version: int) -> str:
+    try:
+        digest = saved_digest(file) if file.suffix == ".safetensors" else read_volume(file).stamp
+    except TomoloopError:
+        return ""
+    return (digest or "")[:STAMP_HALF]
 
 
 def full_scale(volume: Volume) -> int:

@@ -115,11 +115,9 @@ class AnnotatePage(Page):
         )
 
     def refresh(self) -> None:
-        workspace, feature, features = (
-            self.workspace,
-            self.state.feature,
-            self.state.document.features,
-        )
+        workspace = self.workspace
+        feature = self.state.feature
+        features = self.state.document.features
         boxes, annotator = workspace.boxes, workspace.annotator
         self.widget().setEnabled(workspace.scene.volume is not None)
         self.feature.offer({f.name: f.name for f in features}, feature and feature.name)

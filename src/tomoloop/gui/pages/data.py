@@ -137,7 +137,8 @@ class DataPage(Page):
     def refresh(self) -> None:
         project, entry, scene = self.state.project, self.state.entry, self.workspace.scene
         self.folder.say(f"Project: {project.folder.name}" if project else "No project yet")
-        rows = {e.name: self._row(e) for e in self.state.document.tomograms}
+        results = self.workspace.results.all_files()
+        rows = {e.name: self._row(e, bool(results[e.name])) for e in self.state.document.tomograms}
         self.table.fill(("Tomogram", "Å", "Boxes", "Paint", "Result"), rows, entry and entry.name)
         open_layers = bool(self.workspace.importer.other_layers())
         self.layers.setVisible(open_layers)
@@ -156,11 +157,11 @@ class DataPage(Page):
         show_value(self.invert, bool(entry and entry.invert))
         show_value(self.smoothing, round(scene.smoothing / SMOOTHING_STEP))
 
-    def _row(self, entry: TomogramEntry) -> tuple[object, ...]:
+    def _row(self, entry: TomogramEntry, segmented: bool) -> tuple[object, ...]:
         project, _ = self.state.current()
         size = f"{entry.voxel_size[2]:.4g}" if entry.voxel_size else "?"
         name = entry.name if project.resolve(entry.file).exists() else f"{entry.name} (missing)"
-        done = project.paint(entry).is_painted, self.workspace.results.files(entry)
+        done = project.paint(entry).is_painted, segmented
         return name, size, len(entry.boxes), *("✓" if present else "" for present in done)
 
     def _details(self, entry: TomogramEntry) -> str:

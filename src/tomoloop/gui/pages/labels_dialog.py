@@ -71,11 +71,9 @@ class LabelsDialog(qt.QDialog):
             super().accept()
 
     def _import(self) -> None:
-        importer, index, options = (
-            self.workspace.importer,
-            self.source.currentIndex(),
-            self.form.values(),
-        )
+        importer = self.workspace.importer
+        index = self.source.currentIndex()
+        options = self.form.values()
         use = next(use for use, button in self.uses.items() if button.isChecked())
         if index < 0 or not options.keys() & {"feature", "classes"}:
             raise TomoloopError("Choose the labels, and give a --feature or --classes.")

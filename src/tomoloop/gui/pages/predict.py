@@ -68,11 +68,9 @@ class PredictPage(Page):
         )
 
     def refresh(self) -> None:
-        results, project, entries = (
-            self.workspace.results,
-            self.state.project,
-            self.state.document.tomograms,
-        )
+        results = self.workspace.results
+        project = self.state.project
+        entries = self.state.document.tomograms
         self.offer_models(self.model)
         self.import_model.setEnabled(bool(entries))
         for button in (self.view, self.tomogram, self.project):
@@ -84,7 +82,7 @@ class PredictPage(Page):
         self.keep.setEnabled(results.run is not None)
         self.summary.say("Train a model, import one, or use one from the library.")
         if project and results.run:
-            done = sum(bool(results.files(entry)) for entry in entries)
+            done = sum(map(bool, results.all_files().values()))
             where = project.results_folder(results.run)
             self.summary.say(f"{done} of {len(entries)} tomograms are segmented, in {where}")
 

@@ -14,7 +14,7 @@ from tomoloop.io.project.folder import Project
 from tomoloop.io.training_sets import MAIN
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.annotations import Annotations
-from tomoloop.tasks.segment.predict import encode
+from tomoloop.tasks.segment.segmenter import encode
 from tomoloop.tasks.segment.task import SegmentationTask
 from tomoloop.tasks.segment.train import diagnose, gather, new_task, prepare
 from tomoloop.tasks.steering import Steering, View
@@ -72,7 +72,8 @@ class _Feed:
             return
         self.revision = project.revision
         try:
-            notices = self.task.use((yield from self.annotations.examples()))
+            # Silently: a stop during this must wait for the loop, which saves the run.
+            notices = self.task.use(run(self.annotations.examples(), lambda event: None))
             notices.append(Notice("Your new annotations have joined the run."))
         except USER_ERRORS as error:
             notices = [Notice(f"Going on with the earlier annotations. {error}", warning=True)]

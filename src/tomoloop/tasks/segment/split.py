@@ -21,6 +21,8 @@ class Split(Document):
     """A box never changes sides: one that a model has trained on cannot validate it later."""
 
     kind: ClassVar[str] = "validation split"
+    digest: str = ""
+    """Of the boxes that the run started with."""
     training: list[Place | str] = Field(default_factory=list)
     validation: list[Place | str] = Field(default_factory=list)
 

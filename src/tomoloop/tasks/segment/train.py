@@ -1,11 +1,10 @@
 """Training sets to a trained model."""
 
+import hashlib
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
 
 from tomoloop.engine.devices import Device, choose_device
@@ -13,18 +12,18 @@ from tomoloop.engine.loop import Trainer
 from tomoloop.engine.optimiser import default_rate
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Finished, Job, Notice
-from tomoloop.geometry import as_shape, format_shape
+from tomoloop.geometry import format_shape
 from tomoloop.io import library
-from tomoloop.io.models import EASYMODE_CROP, ModelCard, find_weights
+from tomoloop.io.models import find_weights
 from tomoloop.io.project.folder import Project
 from tomoloop.io.runs import RunFolder
 from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
-from tomoloop.settings.networks import ResidualSpec
 from tomoloop.settings.training import OTHER_NAMES
 from tomoloop.settings.types import as_feature
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
+from tomoloop.tasks.segment.cards import plan_card
 from tomoloop.tasks.segment.examples import Examples, load_examples
 from tomoloop.tasks.segment.model import Model
 from tomoloop.tasks.segment.task import SegmentationTask
@@ -64,9 +63,8 @@ def gather(
     annotations = Annotations(project, features, sets.voxel_size, also=sets.items)
     items = yield from annotations.examples()
     features = list(dict.fromkeys(features + sets.features))
-    return Examples(
-        items, features, sets.voxel_size, sets.normalizations | {"global_mad"}
-    ), annotations
+    normalizations = sets.normalizations | {"global_mad"}
+    return Examples(items, features, sets.voxel_size, normalizations), annotations
 
 
 def prepare(settings: TrainSettings) -> Job[tuple[TrainSettings, Device, Model | None]]:
@@ -82,10 +80,8 @@ def prepare(settings: TrainSettings) -> Job[tuple[TrainSettings, Device, Model |
         device = replace(device, training_dtype=torch.float32)
     if settings.resume:
         return settings, device, parent
-    if parent and settings.arch not in (
-        "auto",
-        OTHER_NAMES.get(parent.card.arch, parent.card.arch),
-    ):
+    inherited = parent and OTHER_NAMES.get(parent.card.arch, parent.card.arch)
+    if parent and settings.arch not in ("auto", inherited):
         raise TomoloopError(
             f"{settings.weights} is a {parent.card.arch} network, and fine-tuning cannot make it "
             f"{settings.arch}. Leave out --arch or --weights."
@@ -95,11 +91,8 @@ def prepare(settings: TrainSettings) -> Job[tuple[TrainSettings, Device, Model |
         # Orthogonalising the huge kernels of easymode's networks would take longer than a step.
         optimiser = "adamw" if theirs else "muon"
     rate = settings.lr_start or default_rate(optimiser) * (FINE_TUNING_RATE if parent else 1)
-    return (
-        TrainSettings.parse({"optimiser": optimiser, "lr_start": rate}, settings.given()),
-        device,
-        parent,
-    )
+    settings = TrainSettings.parse({"optimiser": optimiser, "lr_start": rate}, settings.given())
+    return settings, device, parent
 
 
 def new_task(
@@ -115,18 +108,15 @@ def new_task(
             )
         model = parent
     else:
-        model = Model.new(_plan(settings, device, parent, examples), settings.seed)
+        model = Model.new(plan_card(settings, device, parent, examples), settings.seed)
         if parent:
             model.adopt(parent)
     card = model.card
     batch_size = settings.batch_size or plan.default_batch_size(card.arch, card.crop)
     split = _earlier_split(settings)
-    present = {example.place or example.name for example in examples.items}
-    if (
-        settings.resume
-        and not settings.project
-        and not present >= {*split.training, *split.validation}
-    ):
+    keys = sorted(str(example.place or example.name) for example in examples.items)
+    started_with, split.digest = split.digest, hashlib.sha256(repr(keys).encode()).hexdigest()
+    if settings.resume and not settings.project and started_with != split.digest:
         raise TomoloopError(
             f"These are not the boxes that {settings.folder} started with. "
             "To train it on other data, start a new run with --weights."
@@ -150,44 +140,10 @@ def diagnose(finished: Finished) -> Iterator[Notice]:
         )
 
 
-def _plan(
-    settings: TrainSettings, device: Device, parent: Model | None, examples: Examples
-) -> ModelCard:
-    box = as_shape(np.median([example.image.shape for example in examples.items], axis=0))
-    arch: str = (
-        plan.DEFAULT_FOR_DEVICE[device.handle.type] if settings.arch == "auto" else settings.arch
-    )
-    if parent:
-        arch, crop, spec = parent.card.arch, settings.size or parent.card.crop, parent.card.network
-    elif arch in plan.EASYMODE_NETWORKS:
-        crop, spec = settings.size or EASYMODE_CROP, plan.EASYMODE_NETWORKS[arch]
-    else:
-        spacing = examples.voxel_size or (1, 1, 1)
-        crop = settings.size or plan.default_crop(plan.PRESETS[arch], box, spacing)
-        spec = plan.plan_unet(plan.PRESETS[arch], crop, spacing, len(examples.features))
-    spec = spec.model_copy(update={"out_channels": len(examples.features)})
-    normalization: Any = "local" if settings.normalization == "local" else "global_mad"
-    if settings.normalization == "auto" and len(examples.normalizations) == 1:
-        # Our own networks never hold a statistic of the tile unless they are told to.
-        known = {"global_std", "local"} if isinstance(spec, ResidualSpec) else {"global_std"}
-        normalization = next(iter(examples.normalizations & known), normalization)
-    return ModelCard(
-        title=settings.title,
-        features=examples.features,
-        normalization=normalization,
-        arch=arch,
-        network=spec,
-        crop=plan.fit_crop(crop, spec),
-        **ModelCard.keys_for(examples.voxel_size),
-    )
-
-
 def _earlier_split(settings: TrainSettings) -> splits.Split:
     """What the starting weights have trained on must not count as held out."""
     start = settings.folder if settings.resume else settings.weights
-    path = (
-        find_weights(start).with_suffix(splits.SUFFIX)
-        if start and not library.is_name(start)
-        else None
-    )
-    return splits.Split.read(path) if path and path.is_file() else splits.Split()
+    if start is None or library.is_name(start):
+        return splits.Split()
+    path = find_weights(start).with_suffix(splits.SUFFIX)
+    return splits.Split.read(path) if path.is_file() else splits.Split()

@@ -1,0 +1,154 @@
+"""Loaded models, and writing what they make of a tomogram."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tomoloop.engine.devices import choose_device, compiled
+from tomoloop.engine.predict import Predictor
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Job, Notice, Written
+from tomoloop.geometry import Region
+from tomoloop.io import library
+from tomoloop.io.arrays import release, turned_about_x
+from tomoloop.io.atomic import staged
+from tomoloop.io.mrc import new_mrc
+from tomoloop.io.segmentations import FULL_SCALE, segmentation_path, stamp
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import (
+    read_volume,
+)
+from tomoloop.settings import PredictSettings, ReadSettings
+from tomoloop.tasks.segment.model import Model
+from tomoloop.tasks.tomogram import Tomogram, with_true_voxel_size
+
+# Which of the results that already exist may be replaced.
+Replace = Literal["none", "outdated", "all"]
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A model on its device, and the features that are wanted of it."""
+
+    model: Model
+    features: list[str]
+    predictor: Predictor
+    digest: str
+    recipe: object
+
+
+class Segmenter:
+    """One or more models. They share each tomogram's opening, checks and normalisation."""
+
+    def __init__(self, settings: PredictSettings) -> None:
+        self.settings = settings
+        self.device = choose_device(settings.gpu)
+        self.loaded: list[Loaded] = []
+
+    def load(self) -> Job[Self]:
+        settings = self.settings
+        if settings.model:
+            self._add((yield from Model.load(settings.model)), settings.features)
+        for name in () if settings.model else dict.fromkeys(settings.features):
+            self._add(Model.of(*(yield from library.load_named(name))), [])
+        if len(set(self.features)) < len(self.features):
+            raise TomoloopError("Two of these models segment the same feature. Run them apart.")
+        device = self.device.describe(self.device.prediction_dtype)
+        yield Notice(f"Segmenting {', '.join(self.features)} on {device}.")
+        return self
+
+    def _add(self, model: Model, features: Sequence[str]) -> None:
+        settings, card = self.settings, model.card
+        predictor = model.predictor(self.device, settings.tta, settings.tile, settings.overlap)
+        digest = model.digest()
+        recipe: list[object] = [card.voxel_size, card.normalization, settings.tta]
+        if model.from_easymode or card.normalization == "local":
+            recipe += [settings.tile, settings.overlap]
+        # The predictor has its own copy of the weights.
+        model.network.to("meta")
+        if settings.xla:
+            whole = compiled(predictor.network)
+            predictor = replace(predictor, network=lambda x, keep: whole(x)[keep.index])
+        self.loaded.append(Loaded(model, model.select(features), predictor, digest, recipe))
+
+    @property
+    def features(self) -> list[str]:
+        return [feature for one in self.loaded for feature in one.features]
+
+    def paths(self, folder: Path, name: str) -> dict[str, Path]:
+        return {feature: segmentation_path(folder, name, feature) for feature in self.features}
+
+    def fill(
+        self,
+        one: Loaded,
+        tomogram: Tomogram,
+        fixes: ReadSettings,
+        outputs: dict[str, NDArray[Any]],
+    ) -> Job[None]:
+        """Write each feature's probability into its array, on the scale of the array's type."""
+        view = one.model.view(tomogram)
+        yield from view.resampling_notice()
+        if fixes.rotate_x:
+            outputs = {feature: turned_about_x(array) for feature, array in outputs.items()}
+
+        def store(region: Region, probabilities: Tensor) -> None:
+            for feature, array in outputs.items():
+                channel = one.model.card.features.index(feature)
+                array[region.index] = encode(probabilities[channel], array.dtype)
+                release(array)
+
+        yield from one.predictor.run(view, store, view.volume.name)
+
+    def write(
+        self, volume: Volume, fixes: ReadSettings, folder: Path, dtype: str, existing: Replace
+    ) -> Job[Written]:
+        volume, paths = with_true_voxel_size(volume, fixes), self.paths(folder, volume.name)
+        # All that decides a result, so that a finished one can be told from a stale one.
+        place = volume.voxel_size, volume.origin, volume.first_index
+        source = volume.fingerprint(), place, fixes.invert, fixes.rotate_x, dtype
+        work = []
+        for one in self.loaded:
+            like = replace(volume, stamp=stamp(one.digest, (one.recipe, source)))
+            if due := [f for f in one.features if _is_due(paths[f], like, existing)]:
+                work.append((one, like, due))
+        if not work:
+            return Written(volume.name, tuple(paths.values()), skipped=True)
+        tomogram = Tomogram(volume, fixes)
+        yield from tomogram.notices()
+        for one, like, due in work:
+            with ExitStack() as files:
+                partials = {feature: files.enter_context(staged(paths[feature])) for feature in due}
+                outputs = {
+                    f: files.enter_context(new_mrc(p, like, dtype)) for f, p in partials.items()
+                }
+                yield from self.fill(one, tomogram, fixes, outputs)
+        return Written(volume.name, tuple(paths.values()))
+
+
+def encode(probabilities: Tensor, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if not probabilities.sum().isfinite():
+        raise TomoloopError("The model gives NaN. Train it again, with a lower --lr-start.")
+    if dtype.kind == "f":
+        return probabilities.clamp(0, 1).cpu().numpy()
+    return probabilities.mul(FULL_SCALE[dtype.name]).add_(0.5).byte().cpu().numpy()
+
+
+def _is_due(path: Path, like: Volume, existing: Replace) -> bool:
+    if existing == "all" or not path.exists():
+        return True
+    try:
+        found = read_volume(path).stamp
+    except TomoloopError:
+        return True  # It is unreadable, so replacing it loses nothing.
+    if found != like.stamp and existing == "none":
+        raise TomoloopError(
+            f"{path} exists, but is not from this model, tomogram and settings. "
+            "Replace it with --overwrite, or choose another --output."
+        )
+    return found != like.stamp
