@@ -38,6 +38,13 @@ network = importlib.import_module("easymode.segmentation.models." + sys.argv[2])
 network(numpy.zeros((1, 32, 32, 32, 1), "float32"))
 network.save_weights(sys.argv[1])
 """
+GROUP_NORM = """
+import numpy, tensorflow
+for shape in (64, 64, 64), (96, 160, 160), (160, 256, 256):
+    x = numpy.random.default_rng(0).standard_normal((1, *shape, 32), dtype="f4") + 1
+    y = tensorflow.keras.layers.GroupNormalization(8)(x).numpy()[..., :4]
+    print(f"Keras group norm of {shape}: mean {y.mean(dtype='f8'):.3f}, sd {y.std(dtype='f8'):.3f}")
+"""
 
 
 def install() -> None:
@@ -115,6 +122,7 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
 def agreement(tomogram: np.ndarray, labels: np.ndarray) -> None:
     """What the reference outputs leave out: several tiles, odd sizes and strong resampling."""
     work = fresh("peer")
+    subprocess.run([PYTHON, "-c", GROUP_NORM], check=True, stderr=subprocess.DEVNULL)
     data = write_repeated(work / "tomogram.mrc", tomogram, (29, 31, 61))
     tiles = "--tile 64x64x64 --overlap 16"
     for normalization, flags in (

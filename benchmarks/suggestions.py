@@ -31,8 +31,8 @@ from tomoloop.simulate import CLASSES, Simulation
 from tomoloop.tasks.segment.suggest import suggest
 
 EDGE = 64
-COUNTS = {"suggested": (3, 6, 9, 12, 18, 24), "random": (3, 6, 12, 24, 48)}
-STEPS = 600
+COUNTS = {"suggested": (3, 6, 9, 12, 24), "random": (3, 12, 24, 48)}
+STEPS = 500
 
 
 def curve(strategy: str, seed: int, pool: dict[str, Simulation], unseen: Simulation) -> list[float]:
@@ -95,7 +95,7 @@ if __name__ == "__main__":
         report(
             f"{strategy} boxes: Dice", ", ".join(f"{n}: {m:.3f} ± {s:.3f}" for n, m, s in points)
         )
-    for count, goal in list(zip(COUNTS["random"], means["random"], strict=True))[2:]:
+    for count, goal in list(zip(COUNTS["random"], means["random"], strict=True))[1:]:
         needed = boxes_to_reach(goal, COUNTS["suggested"], means["suggested"])
         report(
             f"suggested boxes to match {count} random ones (Dice {goal:.3f})",
