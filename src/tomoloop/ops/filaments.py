@@ -2,7 +2,7 @@
 
 A wave is sent through each object from one of its ends. Each connected piece of each of its
 fronts is a disc across a filament, and the discs' centroids trace the axis. Unlike thinning,
-this also works for hollow tubes, and is accurate to a fraction of a voxel.
+this also works for hollow tubes.
 """
 
 import itertools
@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from tomoloop.geometry import Vector
 
 MAX_BEND = np.cos(np.radians(30))
+SLIVER = 0.35  # of a typical disc
 MAX_GAP = 5  # in filament widths
 
 Floats = NDArray[np.float64]
@@ -58,11 +59,28 @@ def trace(counts: NDArray[np.uint8], full: int, cell: Vector) -> tuple[list[Floa
     # Only full discs lie on an axis: slivers are ends and bumps, and double ones are crossings.
     typical = ndimage.median(areas[discs], objects, np.arange(objects.max() + 1))
     relative = areas / typical[objects[np.unique(discs, return_index=True)[1]]]
-    links = np.unique(np.sort(discs[pairs], axis=1), axis=0)
-    links = links[(links[:, 0] != links[:, 1]) & (relative[links] > 0.35).all(1)]
+    touching = np.unique(np.sort(discs[pairs], axis=1), axis=0)
+    links = touching[(touching[:, 0] != touching[:, 1]) & (relative[touching] > SLIVER).all(1)]
     plain = (relative < 1.6) & (np.bincount(links.ravel(), minlength=len(areas)) <= 2)
-    chains = [centres[chain] for chain in _chains(links[plain[links].all(1)], len(areas))]
-    return _join([_smooth(chain) for chain in chains if len(chain) > 2], width), float(width)
+    members = np.split(np.argsort(discs), np.bincount(discs).cumsum())
+    pieces = []
+    for chain in _chains(links[plain[links].all(1)], len(areas)):
+        if len(chain) > 2:
+            # Slivers at its ends belong to it too, and make its end slices whole.
+            beside = touching[np.isin(touching, chain).any(1)].ravel()
+            own = np.concatenate(
+                [members[d] for d in {*chain, *beside[relative[beside] <= SLIVER]}]
+            )
+            pieces.append(_smooth(_recentre(_smooth(centres[chain]), points[own], weights[own])))
+    return _join(pieces, width), float(width)
+
+
+def _recentre(path: Floats, points: Floats, weights: Floats) -> Floats:
+    """Fronts cross a filament at a slant. Slices square to a first path give truer centroids."""
+    nearest = KDTree(path).query(points)[1]
+    mass = np.bincount(nearest, weights)
+    sums = np.stack([np.bincount(nearest, weights * axis) for axis in points.T], axis=1)
+    return sums[mass > 0] / mass[mass > 0, None] if np.count_nonzero(mass) > 2 else path
 
 
 def sample(path: Floats, spacing: float) -> tuple[Floats, Floats]:
