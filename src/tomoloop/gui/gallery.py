@@ -7,8 +7,9 @@ import numpy as np
 from qtpy.QtGui import QIcon, QImage, QPixmap
 
 from tomoloop.io.project.document import ProjectFile
-from tomoloop.ops.metrics import LEVELS
-from tomoloop.tasks.segment.review import Overview, Summary, level
+from tomoloop.io.segmentations import level
+from tomoloop.ops.metrics import threshold_index
+from tomoloop.tasks.segment.review import Overview, Summary
 
 Overviews = Mapping[str, Overview]
 
@@ -25,7 +26,7 @@ def gallery_rows(
 
     def dice(summary: Summary | None) -> float | None:
         return (
-            summary.score.plain.dice[round(threshold * LEVELS) - 1]
+            summary.score.plain.dice[threshold_index(threshold)]
             if summary and summary.score
             else None
         )

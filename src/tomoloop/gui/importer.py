@@ -13,7 +13,6 @@ from tomoloop.gui.contributions import CLASSES, VOLUME, layer_volume
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.scene import Scene
 from tomoloop.gui.state import State
-from tomoloop.io.arrays import turned_about_x
 from tomoloop.io.project import edits, imports
 from tomoloop.io.project.folder import Project, default_folder, is_project
 from tomoloop.io.volume import Volume
@@ -63,9 +62,8 @@ class Importer:
 
     def add_turned_copy(self) -> None:
         project, entry = self.state.current()
-        volume, size = project.volume(entry), entry.voxel_size
-        turned_size = size and (size[1], size[0], size[2])
-        self.add_tomograms([Volume(turned_about_x(volume.data), turned_size, f"{entry.name}_rotx")])
+        turned = project.volume(entry).turned_about_x()
+        self.add_tomograms([Volume(turned.data, turned.voxel_size, f"{entry.name}_rotx")])
 
     def other_layers(self) -> list[Any]:
         """Volumes that were opened through napari itself."""

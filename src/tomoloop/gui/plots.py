@@ -9,7 +9,7 @@ from qtpy.QtCore import QSize, Qt, Signal
 
 from tomoloop.events import Epoch
 from tomoloop.gui.widgets import GREY
-from tomoloop.ops.metrics import THRESHOLDS
+from tomoloop.ops.metrics import THRESHOLDS, threshold_index
 from tomoloop.tasks.segment.report import Score
 
 BLUE, ORANGE = "#3d9be9", "#e68a00"
@@ -86,7 +86,7 @@ class TradeOffPlot(Plot):
 
     def show_scores(self, scores: Mapping[str, Score], threshold: float) -> None:
         self.getPlotItem().clear()
-        self._points, now = [], int(np.abs(THRESHOLDS - threshold).argmin())
+        self._points, now = [], threshold_index(threshold)
         for score, colour in zip(scores.values(), (BLUE, ORANGE), strict=False):
             for curve, dashed in ((score.plain, False), (score.tolerant, True)):
                 points = np.stack([curve.recall, curve.precision], axis=1)

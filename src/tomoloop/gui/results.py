@@ -19,10 +19,10 @@ from tomoloop.gui.state import TASK, TRAINING, State
 from tomoloop.io.models import ModelCard, find_weights, read_model
 from tomoloop.io.project import edits, imports
 from tomoloop.io.project.document import TomogramEntry
-from tomoloop.io.segmentations import made_by
+from tomoloop.io.segmentations import level, made_by
 from tomoloop.io.volumes import read_volume
 from tomoloop.settings import PredictSettings
-from tomoloop.tasks.segment.review import CERTAIN, level
+from tomoloop.tasks.segment.review import CERTAIN
 from tomoloop.tasks.steering import View
 
 RESULT_LOOK = PLAIN_IMAGE | {"opacity": 0.55, "contrast_limits": (0, CERTAIN)}

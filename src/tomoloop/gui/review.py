@@ -20,9 +20,10 @@ from tomoloop.gui.state import SUMMARY, TASK, State
 from tomoloop.io.arrays import Computed, Converted, Voxels
 from tomoloop.io.labels import FEATURE, IGNORE
 from tomoloop.io.project.imports import reference_mask
+from tomoloop.io.segmentations import level
 from tomoloop.io.volumes import read_volume
 from tomoloop.tasks.segment import review
-from tomoloop.tasks.segment.review import Overview, level
+from tomoloop.tasks.segment.review import Overview
 
 HIT, FALSE, MISSED = 3, 1, 2
 AGREEMENT_COLOURS = {HIT: "#009e73", FALSE: "#ff4081", MISSED: "#2979ff"}

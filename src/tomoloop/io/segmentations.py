@@ -64,9 +64,14 @@ def probability(volume: Volume) -> Converted:
     return Converted(data, np.float32, lambda values: (values * np.float32(1 / scale)).clip(0, 1))
 
 
+def level(threshold: float, scale: int = FULL_SCALE["int8"]) -> int:
+    """The lowest stored value that passes a threshold."""
+    return math.ceil(threshold * scale - 1e-6)
+
+
 def passing(volume: Volume, threshold: float) -> Converted:
     data, scale = _stored(volume)
-    lowest = threshold if data.dtype.kind == "f" else math.ceil(threshold * scale - 1e-6)
+    lowest = threshold if data.dtype.kind == "f" else level(threshold, scale)
     return Converted(data, bool, lambda values: values >= lowest)
 
 

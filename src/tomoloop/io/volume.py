@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region, Shape, Vector, as_shape, as_vector, format_shape
-from tomoloop.io.arrays import Voxels
+from tomoloop.io.arrays import Voxels, turned_about_x
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,14 @@ class Volume:
         """Whether y and z look exchanged, as they are straight after IMOD's `tilt`."""
         nz, ny, nx = self.shape
         return 1.5 * ny < min(nz, nx)
+
+    def with_voxel_size(self, apix: float | None) -> "Volume":
+        """None keeps its own."""
+        return replace(self, voxel_size=(apix, apix, apix)) if apix else self
+
+    def turned_about_x(self) -> "Volume":
+        size = self.voxel_size and (self.voxel_size[1], self.voxel_size[0], self.voxel_size[2])
+        return replace(self, data=turned_about_x(self.data), voxel_size=size)
 
     def sample(self, slices: int) -> list[NDArray[Any]]:
         """Up to `slices` evenly spaced slices."""

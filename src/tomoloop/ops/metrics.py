@@ -23,6 +23,11 @@ class Curves:
     dice: NDArray[np.float64]
 
 
+def threshold_index(threshold: float) -> int:
+    """The position of the nearest of THRESHOLDS."""
+    return int(np.abs(THRESHOLDS - threshold).argmin())
+
+
 def count(
     probability: NDArray[Any], labels: NDArray[np.uint8], tolerance: float, core: Region
 ) -> NDArray[np.int64]:

@@ -13,11 +13,12 @@ from tomoloop.io.labels import FEATURE
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.imports import reference_mask
+from tomoloop.io.segmentations import level
 from tomoloop.io.volumes import read_volume
 from tomoloop.settings import PredictSettings, TrainSettings
 from tomoloop.tasks.sample import NAMES
 from tomoloop.tasks.segment.predict import segment_project
-from tomoloop.tasks.segment.review import level, summarise
+from tomoloop.tasks.segment.review import summarise
 from tomoloop.tasks.segment.train import train
 
 

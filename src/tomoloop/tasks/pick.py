@@ -1,6 +1,5 @@
 """Segmentations to particle coordinates. It needs no torch, so the command starts at once."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +49,7 @@ def pick(settings: PickSettings) -> Job[BatchResult]:
         )
 
     def work(source: Source) -> Job[Written]:
-        volume = open_source(source)
-        if apix := settings.override_header_apix:
-            volume = replace(volume, voxel_size=(apix, apix, apix))
+        volume = open_source(source).with_voxel_size(settings.override_header_apix)
         series = series_of(split_name(volume.name)[0], settings)
         picks = yield from find(volume, settings)
         write_picks(target(source), picks, volume, settings)

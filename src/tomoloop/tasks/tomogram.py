@@ -12,7 +12,7 @@ from torch import Tensor
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.geometry import Region, Vector, format_shape
-from tomoloop.io.arrays import Computed, release, turned_about_x
+from tomoloop.io.arrays import Computed, release
 from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, measure, measure_plainly
 from tomoloop.ops.resample import SAME_SCALE, Kernel, Resampler, resampled_shape
@@ -24,16 +24,11 @@ EASYMODE_SAME_SCALE = 0.05
 
 
 def with_true_voxel_size(volume: Volume, settings: ReadSettings) -> Volume:
-    apix = settings.override_header_apix
-    return replace(volume, voxel_size=(apix, apix, apix)) if apix else volume
+    return volume.with_voxel_size(settings.override_header_apix)
 
 
 def upright(volume: Volume, settings: ReadSettings) -> Volume:
-    if not settings.rotate_x:
-        return volume
-    size = volume.voxel_size
-    turned_size = size and (size[1], size[0], size[2])
-    return replace(volume, data=turned_about_x(volume.data), voxel_size=turned_size)
+    return volume.turned_about_x() if settings.rotate_x else volume
 
 
 class Tomogram:

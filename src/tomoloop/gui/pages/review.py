@@ -10,7 +10,7 @@ from tomoloop.gui.plots import BLUE, ORANGE, TradeOffPlot
 from tomoloop.gui.review import AGREEMENT_COLOURS, FALSE, HIT, MISSED
 from tomoloop.gui.widgets import Table, Text, ask_folder, row, show_value
 from tomoloop.gui.workspace import Workspace
-from tomoloop.ops.metrics import LEVELS
+from tomoloop.ops.metrics import LEVELS, threshold_index
 from tomoloop.tasks.segment.review import TOLERANCE
 
 ICON = 48
@@ -139,7 +139,7 @@ class ReviewPage(Page):
             run: score for run, s in by_run.items() if feature in s and (score := s[feature].score)
         }
         self.plot.show_scores(scores, threshold)
-        at = round(threshold * LEVELS) - 1
+        at = threshold_index(threshold)
         lines = [
             f"{run}: Dice {score.plain.dice[at]:.3f}; "
             f"within {TOLERANCE} voxels (dotted) {score.tolerant.dice[at]:.3f}"

@@ -9,10 +9,10 @@ import numpy as np
 
 from tomoloop.io.atomic import staged, write_text
 from tomoloop.io.documents import write_table
-from tomoloop.ops.metrics import THRESHOLDS, Curves, curves
+from tomoloop.ops.metrics import THRESHOLDS, Curves, curves, threshold_index
 
 FORMAT_VERSION = 1
-HALF = int(np.argmin(np.abs(THRESHOLDS - 0.5)))
+HALF = threshold_index(0.5)
 POOLED = "(pooled)"
 
 

@@ -19,7 +19,7 @@ from tomoloop.io.mrc import new_mrc
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.imports import reference_mask
-from tomoloop.io.segmentations import FULL_SCALE, probability
+from tomoloop.io.segmentations import FULL_SCALE, level, probability
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import read_volume
 from tomoloop.ops.components import without_small_objects
@@ -31,11 +31,6 @@ CERTAIN = FULL_SCALE["int8"]
 THUMBNAIL = 64
 SURFACE_VOXELS, SURFACE_LEVEL = 2**23, 0.45
 TOLERANCE = EvaluateSettings.model_fields["tolerance"].default
-
-
-def level(threshold: float) -> int:
-    """The lowest stored value that passes a threshold."""
-    return int(np.ceil(threshold * CERTAIN - 1e-6))
 
 
 def fill_mask(result: Voxels, threshold: float, smallest: int, out: NDArray[Any]) -> Job[None]:
