@@ -134,3 +134,14 @@ def test_a_layer_is_not_written_over_the_file_that_it_maps(seen, save):
     ((data, options, _),) = contributions.get_reader(str(path))(str(path))
     with pytest.raises(tomoloop.TomoloopError, match="Choose another name"):
         contributions.write_layer(str(path), data, options)
+
+
+def test_a_layer_that_could_not_be_added_stays_open(user, seen, save):
+    user.add(save("TS_1.mrc", seen.tomogram), feature=None)
+    user.workspace.scene.layer("tomogram").name = "shown"
+    layer = user.viewer.add_image(seen.clean, name="TS_1", scale=(10,) * 3, units=("angstrom",) * 3)
+    user.page("Data")
+    user.press("Use open layers")
+    user.finish(errors=True)
+    assert "same name" in user.state.error
+    assert layer in user.viewer.layers

@@ -33,25 +33,26 @@ class Importer:
             self.add_tomograms(find_volumes(paths))
 
     def add_tomograms(
-        self, sources: Sequence[Source], then: Callable[[], object] = lambda: None
+        self, sources: Sequence[Source], then: Callable[[set[str]], object] = lambda added: None
     ) -> None:
-        """Volumes that have no file are saved into the project."""
+        """Volumes that have no file are saved into the project. `then` is told which got in."""
         if self.state.project is None:
             self.state.open(default_folder(sources[0]))
         project = self.state.project
         assert project
 
         def add(volumes: list[Volume]) -> None:
-            document = project.document
+            document, added = project.document, set()
             for volume in volumes:
                 try:
                     document = edits.with_tomogram(project, document, volume)
+                    added.add(volume.name)
                 except TomoloopError as error:
                     self.state.report(error)
             if volumes:
                 self.state.tomogram_name = volumes[0].name
             self.state.update(document)
-            then()
+            then(added)
 
         self.state.start_task(Work("Adding tomograms", lambda: _open_all(project, sources), add))
 
@@ -71,14 +72,13 @@ class Importer:
         return [one for one in layers if one.ndim == 3 and not self.scene.owns(one)]
 
     def add_layers(self) -> None:
-        """Images become tomograms. A Labels layer on one's grid is offered for import."""
+        """Images become tomograms. Labels on one's grid follow it; the sample's are imported."""
         layers = self.other_layers()
         images = [layer for layer in layers if isinstance(layer, Image)]
         if not images:
             raise TomoloopError("No 3D image is open. For a Labels layer, use “Labels…”.")
 
-        def finish() -> None:
-            added = {entry.name for entry in self.state.document.tomograms}
+        def finish(added: set[str]) -> None:
             for image, source in zip(images, sources, strict=True):
                 if name_of(source) in added and image in self.scene.viewer.layers:
                     self.scene.viewer.layers.remove(image)
