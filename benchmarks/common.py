@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+import venv
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -46,6 +47,17 @@ def describe_machine() -> None:
     device = choose_device()
     capability = torch.backends.cpu.get_cpu_capability()
     print(f"{device.describe(device.training_dtype)}; {capability}; torch {torch.__version__}")
+
+
+def environment(name: str, *installs: list[str]) -> Path:
+    """The Python of a peer's own environment. <NAME>_ENVIRONMENT can name one that exists."""
+    folder = Path(os.environ.get(f"{name.upper()}_ENVIRONMENT", WORK / name))
+    python = folder / "bin" / "python"
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+        for packages in installs:
+            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+    return python
 
 
 def timed(*command: object, environment: Mapping[str, str] | None = None) -> tuple[float, float]:

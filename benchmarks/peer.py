@@ -5,10 +5,8 @@ It installs easymode into an environment of its own, which takes Python 3.11 and
 
 import json
 import math
-import os
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +14,8 @@ from common import (
     TOMOLOOP,
     TRAINING_SEED,
     USUAL,
-    WORK,
     describe_machine,
+    environment,
     fresh,
     report,
     timed,
@@ -27,10 +25,10 @@ from common import (
 import tomoloop
 from tomoloop.geometry import Shape, format_shape
 
-ENVIRONMENT = Path(os.environ.get("EASYMODE_ENVIRONMENT", WORK / "easymode"))
-PYTHON, EASYMODE = ENVIRONMENT / "bin" / "python", ENVIRONMENT / "bin" / "easymode"
 NEEDS = "tensorflow-cpu==2.15.1 numpy<2 mrcfile scipy scikit-image huggingface_hub requests "
 NEEDS += "tifffile psutil starfile lxml tqdm"
+PYTHON = environment("easymode", NEEDS.split(), ["--no-deps", "easymode==1.2.6"])
+EASYMODE = PYTHON.with_name("easymode")
 # Random weights take as long as trained ones.
 SAVE_WEIGHTS = """
 import importlib, sys, numpy
@@ -45,13 +43,6 @@ for shape in (64, 64, 64), (96, 160, 160), (160, 256, 256):
     y = tensorflow.keras.layers.GroupNormalization(8)(x).numpy()[..., :4]
     print(f"Keras group norm of {shape}: mean {y.mean(dtype='f8'):.3f}, sd {y.std(dtype='f8'):.3f}")
 """
-
-
-def install() -> None:
-    if not EASYMODE.exists():
-        venv.create(ENVIRONMENT, with_pip=True)
-        for packages in (NEEDS.split(), ["--no-deps", "easymode==1.2.6"]):
-            subprocess.run([PYTHON, "-m", "pip", "install", "-q", *packages], check=True)
 
 
 def offline(work: Path) -> dict[str, str]:
@@ -162,7 +153,6 @@ def training(tomogram: np.ndarray, labels: np.ndarray) -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    install()
     simulation = tomoloop.simulate_tomogram(seed=TRAINING_SEED)
     cases = {case.__name__: case for case in (speed, agreement, training)}
     for chosen in sys.argv[1:] or cases:

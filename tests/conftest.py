@@ -122,6 +122,11 @@ def hub(public_data, monkeypatch):
         "registry.json": json.dumps(registry).encode(),
         "m/r_v1.h5": (references / "batchnorm.h5").read_bytes(),
         "m/r.json": (references / "batchnorm.json").read_bytes(),
+        **{
+            f"{method}_direct{suffix}": (references / f"n2n_direct{suffix}").read_bytes()
+            for method in ("n2n", "ddw", "iso")
+            for suffix in (".h5", ".json")
+        },
         "m/mem.h5": (references / "groupnorm.h5").read_bytes(),
     }
 

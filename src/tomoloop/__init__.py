@@ -4,7 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tomoloop.api import evaluate, extract, pick, predict, segment, train
+    from tomoloop.api import (
+        denoise,
+        distill,
+        evaluate,
+        extract,
+        pick,
+        predict,
+        segment,
+        train,
+        train_denoiser,
+    )
     from tomoloop.errors import TomoloopError
     from tomoloop.io.volume import Volume
     from tomoloop.io.volumes import read_volume, write_volume
@@ -13,6 +23,8 @@ if TYPE_CHECKING:
 __all__ = [
     "TomoloopError",
     "Volume",
+    "denoise",
+    "distill",
     "evaluate",
     "extract",
     "pick",
@@ -21,6 +33,7 @@ __all__ = [
     "segment",
     "simulate_tomogram",
     "train",
+    "train_denoiser",
     "write_volume",
 ]
 

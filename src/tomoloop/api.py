@@ -7,7 +7,7 @@ Without it, notices go to the `tomoloop` logger.
 import logging
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,25 +19,40 @@ from tomoloop.io.documents import read_settings
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import find_volumes, open_source
 from tomoloop.settings import (
+    DenoiserSettings,
+    DenoiseSettings,
+    DistillSettings,
     EvaluateSettings,
     ExtractSettings,
     PickSettings,
     PredictSettings,
     SegmentSettings,
+    Settings,
     TrainSettings,
 )
 from tomoloop.tasks import pick as picking
+from tomoloop.tasks.denoise import predict as denoising
+from tomoloop.tasks.denoise import train as denoiser_training
 from tomoloop.tasks.segment import evaluate as evaluation
 from tomoloop.tasks.segment import extract as extraction
 from tomoloop.tasks.segment import predict as prediction
 from tomoloop.tasks.segment import train as training
 from tomoloop.tasks.segment.report import Evaluation
 
+Model = TypeVar("Model", bound=Settings)
+
 
 def _log(event: Event) -> None:
     if isinstance(event, Notice):
         level = logging.WARNING if event.warning else logging.INFO
         logging.getLogger("tomoloop").log(level, "%s", event.text)
+
+
+def _parse(
+    model: type[Model], config: str | Path | None, options: dict[str, Any], /, **named: Any
+) -> Model:
+    given = {name: value for name, value in named.items() if value is not None}
+    return model.parse(given | options, read_settings(Path(config)) if config else {})
 
 
 def extract(
@@ -49,8 +64,7 @@ def extract(
     **options: Any,
 ) -> Path:
     """Cut tomograms and labels (paths, arrays or `Volume`s) into a set. See `ExtractSettings`."""
-    given = {"data": data, "labels": labels, "output": output}
-    settings = ExtractSettings.parse({k: v for k, v in given.items() if v is not None} | options)
+    settings = _parse(ExtractSettings, None, options, data=data, labels=labels, output=output)
     return run(extraction.extract(settings), on_event)
 
 
@@ -63,9 +77,49 @@ def train(
     **options: Any,
 ) -> Finished:
     """Train on sets until the budget is spent or `stop` is set. See `TrainSettings`."""
-    given = options if data is None else {"data": data, **options}
-    settings = TrainSettings.parse(given, read_settings(Path(config)) if config else {})
+    settings = _parse(TrainSettings, config, options, data=data)
     return run(training.train(settings, stop), on_event)
+
+
+def train_denoiser(
+    even: Any = None,
+    odd: Any = None,
+    *,
+    config: str | Path | None = None,
+    stop: threading.Event | None = None,
+    on_event: Listener = _log,
+    **options: Any,
+) -> Finished:
+    """Train a denoiser on halves or, with `data`, on single maps. See `DenoiserSettings`."""
+    settings = _parse(DenoiserSettings, config, options, even=even, odd=odd)
+    return run(denoiser_training.train_denoiser(settings, stop), on_event)
+
+
+def distill(
+    data: Any = None,
+    targets: Any = None,
+    *,
+    config: str | Path | None = None,
+    stop: threading.Event | None = None,
+    on_event: Listener = _log,
+    **options: Any,
+) -> Finished:
+    """Train a general denoiser on raw and denoised pairs. See `DistillSettings`."""
+    settings = _parse(DistillSettings, config, options, data=data, targets=targets)
+    return run(denoiser_training.distill(settings, stop), on_event)
+
+
+def denoise(
+    data: Any = None,
+    model: Any = None,
+    output: Any = "denoised",
+    *,
+    on_event: Listener = _log,
+    **options: Any,
+) -> list[Path]:
+    """Write a file for each tomogram, or each `even` with its `odd`. See `DenoiseSettings`."""
+    settings = _parse(DenoiseSettings, None, options, data=data, model=model, output=output)
+    return _paths(run(denoising.denoise(settings), on_event))
 
 
 def segment(

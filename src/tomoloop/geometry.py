@@ -66,6 +66,11 @@ class Region:
         """The same voxels, counted from the first corner of `outer`."""
         return Region.of(self.shape, np.subtract(self.start, outer.start))
 
+    def moved_into(self, shape: Shape) -> "Region":
+        """Shifted to lie inside a volume or, along an axis where that is too short, around it."""
+        room = np.subtract(shape, self.shape)
+        return Region.of(self.shape, np.clip(self.start, np.minimum(room, 0), np.maximum(room, 0)))
+
     def grown(self, margin: ArrayLike) -> "Region":
         return Region.between(np.subtract(self.start, margin), np.add(self.stop, margin))
 

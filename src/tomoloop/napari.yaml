@@ -8,6 +8,9 @@ contributions:
     - id: tomoloop.data
       title: Add tomograms and labels
       python_name: tomoloop.gui.docks:DataDock
+    - id: tomoloop.denoise
+      title: Denoise tomograms and fill their missing wedge
+      python_name: tomoloop.gui.docks:DenoiseDock
     - id: tomoloop.annotate
       title: Paint and place boxes
       python_name: tomoloop.gui.docks:AnnotateDock
@@ -35,6 +38,7 @@ contributions:
   widgets:
     - {command: tomoloop.panel, display_name: All steps}
     - {command: tomoloop.data, display_name: Data}
+    - {command: tomoloop.denoise, display_name: Denoise}
     - {command: tomoloop.annotate, display_name: Annotate}
     - {command: tomoloop.train, display_name: Train}
     - {command: tomoloop.predict, display_name: Predict}

@@ -15,6 +15,8 @@ from tomoloop.settings import LoopSettings
 class SetClassifier:
     """Nothing like segmentation: batches are lists of point sets, and the network has dropout."""
 
+    best_by = "loss"
+
     def __init__(self):
         torch.manual_seed(0)
         self.network = nn.Sequential(
@@ -103,6 +105,14 @@ def test_only_better_weights_are_kept(heard):
     task.spoil = lambda: -50 * (len(heard.of(Epoch)) >= 2 and not task.network.training)
     heard.run(start(task, epochs=4))
     assert len(heard.of(Checkpoint)) == len(task.saved) == 2
+
+
+def test_a_task_can_choose_its_best_weights_by_a_metric(heard):
+    task, scores = SetClassifier(), iter([0.1, 0.5, 0.4, 0.6, 0.2])
+    task.best_by = "skill"
+    task.metrics = lambda tally: {"skill": next(scores)} if tally[2] == 2 else {}
+    heard.run(start(task, epochs=5))
+    assert len(task.saved) == 3
 
 
 def test_a_nan_loss_stops_the_run_and_spares_the_weights(heard):

@@ -13,6 +13,7 @@ from tomoloop.events import run
 from tomoloop.geometry import Region
 from tomoloop.networks.plan import PRESETS, plan_unet
 from tomoloop.networks.unet import UNet
+from tomoloop.ops.orient import ORIENTATIONS
 from tomoloop.ops.resample import Resampler
 
 
@@ -59,7 +60,12 @@ def predict(
     pieces = []
     tiling = tiling or ExactTiling(network.multiple, network.context, smallest, tile)
     predictor = Predictor(
-        network, network.memory, tiling, choose_device("cpu"), lambda output, _: output, tta
+        network,
+        network.memory,
+        tiling,
+        choose_device("cpu"),
+        lambda output, _: output,
+        ORIENTATIONS[:tta],
     )
     run(predictor.run(image, lambda *piece: pieces.append(piece), ""), listener)
     result = torch.full((len(pieces[0][1]), *image.native_shape), torch.nan)

@@ -17,7 +17,7 @@ from tomoloop.networks.plan import EASYMODE_NETWORKS
 from tomoloop.networks.residual import GroupNorm, ResidualUNet
 from tomoloop.settings import TrainSettings
 from tomoloop.settings.networks import ResidualSpec
-from tomoloop.tasks.segment.model import restore
+from tomoloop.tasks.model import restore
 
 
 @pytest.fixture

@@ -2,6 +2,9 @@
 
 from tomoloop.cli.flags import command
 from tomoloop.settings import (
+    DenoiserSettings,
+    DenoiseSettings,
+    DistillSettings,
     EvaluateSettings,
     ExtractSettings,
     PickSettings,
@@ -55,3 +58,30 @@ def pick(settings: PickSettings) -> int:
     from tomoloop.tasks.pick import pick
 
     return show_batch(pick(settings))
+
+
+@command(DenoiserSettings)
+def train_denoiser(settings: DenoiserSettings) -> int:
+    """Train a denoiser, which may also fill the missing wedge, on your tomograms."""
+    from tomoloop.cli.terminal import show_training
+    from tomoloop.tasks.denoise.train import train_denoiser
+
+    return show_training(lambda stop: train_denoiser(settings, stop))
+
+
+@command(DenoiseSettings)
+def denoise(settings: DenoiseSettings) -> int:
+    """Denoise tomograms with your own model, or a general one."""
+    from tomoloop.cli.terminal import show_batch
+    from tomoloop.tasks.denoise.predict import denoise
+
+    return show_batch(denoise(settings))
+
+
+@command(DistillSettings)
+def distill(settings: DistillSettings) -> int:
+    """Train one general denoiser from raw and denoised tomograms."""
+    from tomoloop.cli.terminal import show_training
+    from tomoloop.tasks.denoise.train import distill
+
+    return show_training(lambda stop: distill(settings, stop))

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from tomoloop.settings import Settings
-from tomoloop.settings.base import flag
+from tomoloop.settings.base import flag, unwrapped
 
 METAVARS = {Path: "PATH", int: "N", float: "X", tuple: "ZxYxX", list: "...", dict: "..."}
 
@@ -56,7 +56,8 @@ def _rank(name: str, field: FieldInfo) -> int:
 
 
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
-    kind = _plain_type(field.annotation)
+    annotation = unwrapped(field.annotation)
+    kind = get_origin(annotation) or annotation
     text = " ".join((field.description or "").split())
     if kind is bool:
         switch = Parameter(
@@ -64,7 +65,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
         )
         return _keyword(name, Annotated[bool, switch], field.default)
     if kind is Literal:
-        text += f" One of {', '.join(get_args(field.annotation))}."
+        text += f" One of {', '.join(get_args(annotation))}."
     if field.is_required():
         text += " **Required.**"
     elif field.default_factory is None and field.default is not None:
@@ -85,11 +86,3 @@ def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )
-
-
-def _plain_type(annotation: Any) -> Any:
-    """list for `list[Path]`, and int for `Annotated[int, ...] | None`."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated or type(None) in arguments:
-        return _plain_type(arguments[0])
-    return origin or annotation

@@ -24,13 +24,10 @@ def download(*names: str) -> None:
         Names from `tomoloop list`. By default all.
     """
     from tomoloop.cli.terminal import show
-    from tomoloop.errors import TomoloopError
     from tomoloop.io import library
 
     known = show(library.entries(refresh=True))
-    if not (wanted := names or [name for name, entry in known.items() if entry.weights]):
-        raise TomoloopError("No models are known. Check the connection.")
-    for name in wanted:
+    for name in names or [name for name, entry in known.items() if entry.weights]:
         print(f"{name} is in {library.cache_directory() / str(show(library.fetch(name)).weights)}")
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from tomoloop.errors import USER_ERRORS, TomoloopError
 from tomoloop.events import Failed, Job, Written
-from tomoloop.io.volumes import Source
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import Source, read_volume
 
 Item = TypeVar("Item")
+# Which of the results that already exist may be replaced.
+Replace = Literal["none", "outdated", "all"]
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,18 @@ def protect_inputs(sources: Sequence[Source], outputs: Sequence[Path]) -> None:
                 f"{output} is both an input and an output. Leave it out of --data, "
                 "or choose another --output."
             )
+
+
+def is_due(path: Path, like: Volume, existing: Replace) -> bool:
+    if existing == "all" or not path.exists():
+        return True
+    try:
+        found = read_volume(path).stamp
+    except TomoloopError:
+        return True  # It is unreadable, so replacing it loses nothing.
+    if found != like.stamp and existing == "none":
+        raise TomoloopError(
+            f"{path} exists, but is not from this model, tomogram and settings. "
+            "Replace it with --overwrite, or choose another --output."
+        )
+    return found != like.stamp

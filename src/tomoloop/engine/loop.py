@@ -29,6 +29,10 @@ class Task(Protocol[Batch]):
     @property
     def network(self) -> nn.Module: ...
 
+    @property
+    def best_by(self) -> str:
+        """The weights with the lowest validation "loss" are kept, or the highest of a metric."""
+
     def training_batch(self, rng: np.random.Generator) -> Batch:
         """Take all randomness from `rng`, and a resumed run will see the same batches."""
 
@@ -151,7 +155,8 @@ class Trainer(Generic[Batch]):
             Epoch(len(state.history) + 1, state.elapsed, rate, training, validation)
         )
 
-        loss = None if self.keep_latest else validation.get("loss")
+        loss = None if self.keep_latest else validation.get(self.task.best_by)
+        loss = loss if loss is None or self.task.best_by == "loss" else -loss
         improved = loss is None or state.best_loss is None or loss <= state.best_loss
         if improved:
             state.best_loss = loss

@@ -93,16 +93,20 @@ class OverlapTiling:
 
     tile: Shape = (160, 256, 256)
     overlap: int = 32
+    shrinks: bool = True
+    """Whether a small volume gets a small tile, as in segmenting but not in denoising."""
 
     MULTIPLE, PADDING = (32, 32, 32), 16
 
     def _layout(self, shape: Shape) -> tuple[Region, Any, Any]:
         """The mirrored volume, the size of a window and what is discarded at its faces."""
-        size = np.array(Region.of(shape).grown(self.PADDING).shape)
-        size = -(-size // self.MULTIPLE) * self.MULTIPLE
-        tile = np.minimum(Region.of(self.tile).aligned(self.MULTIPLE).shape, size)
+        padded = Region.of(shape).grown(self.PADDING)
+        tile = np.array(Region.of(self.tile).aligned(self.MULTIPLE).shape)
+        if self.shrinks:
+            size = -(-np.array(padded.shape) // self.MULTIPLE) * self.MULTIPLE
+            padded, tile = Region.of(as_shape(size), -((size - shape) // 2)), np.minimum(tile, size)
         overlap = np.where(2 * self.overlap < tile, self.overlap, tile // 4)
-        return Region.of(as_shape(size), -((size - shape) // 2)), tile, overlap * (tile < size)
+        return padded, tile, overlap * ((tile < padded.shape) | (not self.shrinks))
 
     def cores(self, shape: Shape, region: Region, load: Load) -> list[Region]:
         padded, tile, overlap = self._layout(shape)

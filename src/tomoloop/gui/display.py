@@ -32,8 +32,11 @@ def contrast_limits(data: Voxels) -> tuple[float, float]:
     """From a few slices, by percentiles, so that neither a hot voxel nor padding decides them."""
     step = 1 + max(data.shape[1:]) // 512
     depths = np.unique(np.linspace(0.3, 0.7, 3) * data.shape[0] // 1).astype(int)
-    values = np.concatenate([data[z][::step, ::step].ravel() for z in depths], dtype=np.float64)
-    values = values[np.isfinite(values)]
+    return limits_of(np.stack([data[z][::step, ::step] for z in depths]))
+
+
+def limits_of(sample: NDArray[Any]) -> tuple[float, float]:
+    values = sample[np.isfinite(sample)].astype(np.float64)
     if not values.size:
         return 0, 1
     varied = values[1:][values[1:] != values[:-1]]

@@ -1,6 +1,6 @@
 """The docks that napari offers: one with every step, and one for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,8 +8,8 @@ from qtpy import QtWidgets as qt
 from qtpy.QtCore import QSize, Qt
 
 from tomoloop.gui.pages.annotate import AnnotatePage
-from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.data import DataPage
+from tomoloop.gui.pages.denoise import DenoisePage
 from tomoloop.gui.pages.predict import PredictPage
 from tomoloop.gui.pages.review import ReviewPage
 from tomoloop.gui.pages.train import TrainPage
@@ -17,8 +17,9 @@ from tomoloop.gui.status import Status
 from tomoloop.gui.widgets import Text, row
 from tomoloop.gui.workspace import Workspace
 
-PAGES: dict[str, type[Page]] = {
+PAGES: dict[str, Callable[[Workspace], qt.QWidget]] = {
     "Data": DataPage,
+    "Denoise": DenoisePage,
     "Annotate": AnnotatePage,
     "Train": TrainPage,
     "Predict": PredictPage,
@@ -95,6 +96,10 @@ class StepDock(Dock):
 
 class DataDock(StepDock):
     step = "Data"
+
+
+class DenoiseDock(StepDock):
+    step = "Denoise"
 
 
 class AnnotateDock(StepDock):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
+from pydantic.fields import FieldInfo
 from qtpy import QtWidgets as qt
 from qtpy.QtCore import Signal
 
-from tomoloop.geometry import format_shape
 from tomoloop.gui.state import in_viewer_words, label_of
 from tomoloop.settings import Settings
 
@@ -28,14 +28,14 @@ class Form(qt.QWidget):
     ) -> None:
         super().__init__()
         self.fields: dict[str, qt.QWidget] = {}
-        self._defaults = {name: model.model_fields[name].default for name in names}
+        self._defaults = {name: _default(model.model_fields[name]) for name in names}
         layout = qt.QFormLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setVerticalSpacing(3)
         layout.setFieldGrowthPolicy(layout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         for name in names:
             field = model.model_fields[name]
-            widget = self.fields[name] = self._widget(field.annotation, field.default)
+            widget = self.fields[name] = self._widget(field.annotation, self._defaults[name])
             if hints and name in hints:
                 widget.setPlaceholderText(_text(hints[name]))
             widget.setToolTip(in_viewer_words(" ".join((field.description or "").split())))
@@ -71,6 +71,10 @@ class Form(qt.QWidget):
                 widget.setText("" if values.get(name) is None else _text(value))
 
 
+def _default(field: FieldInfo) -> Any:
+    return None if field.is_required() or field.default_factory else field.default
+
+
 def _read(widget: qt.QWidget) -> Any:
     if isinstance(widget, qt.QCheckBox):
         return widget.isChecked()
@@ -80,4 +84,6 @@ def _read(widget: qt.QWidget) -> Any:
 def _text(value: Any) -> str:
     if isinstance(value, float):
         return str(value).removesuffix(".0")
-    return format_shape(value) if isinstance(value, tuple) else str(value)
+    if isinstance(value, tuple | list):
+        return ("x" if all(isinstance(v, int) for v in value) else ",").join(map(_text, value))
+    return str(value)

@@ -20,6 +20,7 @@ from tomoloop.io.volume import Volume
 # Roles of layers, from the bottom to the top. There is a result and a surface for each feature.
 ROLES = (
     "tomogram",
+    "denoised",
     "supervised",
     "result",
     "agreement",

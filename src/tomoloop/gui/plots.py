@@ -12,7 +12,7 @@ from tomoloop.gui.widgets import GREY
 from tomoloop.ops.metrics import THRESHOLDS, threshold_index
 from tomoloop.tasks.segment.report import Score
 
-BLUE, ORANGE = "#3d9be9", "#e68a00"
+BLUE, ORANGE, GREEN = "#3d9be9", "#e68a00", "#2fa37c"
 
 
 def _pen(colour: str, dashed: bool = False) -> Any:
@@ -60,7 +60,7 @@ class MetricPlot(Plot):
         self.show_epochs([])
 
     def show_epochs(self, epochs: Sequence[Epoch], feature: str | None = None) -> None:
-        top = 1.0 if self.metric != "loss" or not epochs else 0.0
+        top = 1.0 if self.metric not in ("loss", "agreement") or not epochs else 1e-3
         for side, curve in self.curves.items():
             scores = [(epoch.number, getattr(epoch, side)) for epoch in epochs]
             points = [
@@ -71,6 +71,28 @@ class MetricPlot(Plot):
             curve.setData(shown)
             top = max(top, shown[:, 1].max(initial=0))
         self.setRange(xRange=(0, max(5, len(epochs))), yRange=(0, top), padding=0.06)
+
+
+class SpectrumPlot(Plot):
+    COLOURS = (("raw", BLUE), ("denoised", ORANGE), ("removed", GREEN))
+
+    def __init__(self, left: str, logarithmic: bool = False) -> None:
+        super().__init__(f"log {left}" if logarithmic else left, "frequency")
+        self.logarithmic = logarithmic
+        self.addLegend(offset=(-1, 1), labelTextColor=GREY, colCount=3, verSpacing=-8)
+
+    def show_curves(self, frequency: Any, curves: Mapping[str, Any], apix: float | None) -> None:
+        self.getPlotItem().clear()
+        self.getAxis("bottom").setLabel(f"frequency (1/{'nm' if apix else 'voxel'})")
+        for name, colour in self.COLOURS:
+            if name in curves:
+                values = np.log10(curves[name] + 1e-30) if self.logarithmic else curves[name]
+                x = frequency * (10 / apix if apix else 1)
+                self.plot(x, values, name=name, pen=_pen(colour), connect="finite", antialias=True)
+        self.getViewBox().autoRange()
+        low, high = self.getViewBox().viewRange()[1] if self.logarithmic else (0, 1)
+        # Room for the legend.
+        self.setYRange(low, high + 0.2 * (high - low), padding=0.03)
 
 
 class TradeOffPlot(Plot):

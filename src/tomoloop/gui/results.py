@@ -123,17 +123,10 @@ class Results:
             return
         for feature, values in event.values.items():
             overlay = self.overlays.setdefault(feature, Overlay(entry.shape, None))
-            region = Region.of(values.shape, event.start)
-            overlay.previews.pop(region, None)
-            overlay.previews[region] = values
+            overlay.add(event.start, values)
             if (layer := self.scene.layer("result", feature)) is not None:
                 layer.refresh(extent=False, thumbnail=False)
         self._show()
-
-    def forget_previews_outside(self, region: Region) -> None:
-        """Those would come from ever older weights."""
-        for overlay in self.overlays.values():
-            overlay.previews = {r: v for r, v in overlay.previews.items() if (r & region).size}
 
     def show_slice(self) -> None:
         """Predict the view, unless it is known, or training is about to show it."""

@@ -24,6 +24,7 @@ from tomoloop.io.project.paint import Paint
 from tomoloop.io.project.supervision import supervision
 from tomoloop.io.training_sets import MAIN
 from tomoloop.io.volume import Volume
+from tomoloop.tasks.steering import View
 
 PLAIN_IMAGE: dict[str, Any] = {"rgb": False, "projection_mode": "none"}
 SUPERVISED_LOOK: dict[str, Any] = PLAIN_IMAGE | {
@@ -84,6 +85,12 @@ class Scene(Layers):
             self._hidden += [layer] * new
             self._after_dimensions_change()
 
+    def view(self) -> View | None:
+        """What a preview should cover, if a slice is on show."""
+        entry, flat = self.state.entry, self.viewer.dims.ndisplay == 2
+        shown = entry and flat and self.layer("tomogram") is not None
+        return View(entry.name, self.visible()) if entry and shown else None
+
     def _clear(self) -> None:
         for role in reversed(ROLES):
             self.remove(role)
@@ -103,7 +110,7 @@ class Scene(Layers):
             self.viewer.dims.ndisplay = 2
         for role, feature in list(self._layers):
             if (
-                role in ("supervised", "result", "agreement")
+                role in ("denoised", "supervised", "result", "agreement")
                 and self.layer(role, feature) is not None
             ):
                 self.show(role, Image, self.blank(), feature)
@@ -132,7 +139,7 @@ class Scene(Layers):
 
     def show_surfaces(self) -> None:
         """Go to 3D with only the surfaces and boxes on show, until the view is flat again."""
-        self._hide("tomogram", "result", "agreement", "annotations")
+        self._hide("tomogram", "denoised", "result", "agreement", "annotations")
         self.viewer.dims.ndisplay = 3
 
     def _hide(self, *roles: str) -> None:

@@ -16,7 +16,7 @@ from tomoloop.io.project.folder import Project
 from tomoloop.io.training_sets import MAIN
 
 # Slots for jobs. Each runs beside the others.
-TRAINING, TASK, SUMMARY = "training", "task", "summary"
+TRAINING, TASK, SUMMARY, SPECTRA = "training", "task", "summary", "spectra"
 
 AUTOSAVE_MS = 300
 LABELS = {
@@ -33,6 +33,10 @@ LABELS = {
     "xla": "Compile",
     "tilt_apix": "Tilt pixel (Å)",
     "weights": "Start from",
+    "iter": "Iterations",
+    "cs": "Cs (mm)",
+    "defocus": "Defocus (Å)",
+    "voltage": "Voltage (kV)",
     "rotate_x": "Turn about x",
 }
 

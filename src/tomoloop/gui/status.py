@@ -5,7 +5,6 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QTextCharFormat, QTextCursor
 
 from tomoloop.events import Notice
-from tomoloop.gui.pages.train import clock
 from tomoloop.gui.state import TASK, TRAINING
 from tomoloop.gui.widgets import Text, row
 from tomoloop.gui.workspace import Workspace
@@ -33,16 +32,12 @@ class JobBar(qt.QWidget):
         self.hide()
 
     def refresh(self) -> None:
-        work, training = self.workspace.state.jobs[self.slot], self.workspace.training
+        work = self.workspace.state.jobs[self.slot]
         self.setVisible(work is not None)
         if work is None:
             return
-        label, fraction = work.label, work.fraction
-        if self.slot == TRAINING and (step := training.step):
-            doing = "Paused" if training.steering.paused else "Training"
-            label, fraction = f"{doing}, {clock(step.remaining)} left", step.fraction
-        self.label.say("Stopping" if work.cancelled.is_set() else label)
-        self.bar.setValue(round(100 * (fraction or 0)))
+        self.label.say("Stopping" if work.cancelled.is_set() else work.label)
+        self.bar.setValue(round(100 * (work.fraction or 0)))
 
     def _cancel(self) -> None:
         if work := self.workspace.state.jobs[self.slot]:

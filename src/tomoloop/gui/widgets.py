@@ -123,6 +123,17 @@ def row(*items: qt.QWidget | str, stretch: Iterable[int] = ()) -> qt.QHBoxLayout
     return layout
 
 
+def stack(*items: qt.QWidget | qt.QLayout, spacing: int = 5) -> qt.QWidget:
+    """One above the other. Those that can grow share the spare room."""
+    holder = qt.QWidget()
+    layout = qt.QVBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(spacing)
+    for item in items:
+        (layout.addLayout if isinstance(item, qt.QLayout) else layout.addWidget)(item)
+    return holder
+
+
 def heading(text: str) -> qt.QLabel:
     return Text(text, "font-weight: bold; padding-top: 4px;")
 

@@ -8,6 +8,8 @@ from qtpy.QtWidgets import QApplication
 
 from tomoloop.gui.annotator import Annotator
 from tomoloop.gui.boxes import BoxEditor
+from tomoloop.gui.comparison import Comparison
+from tomoloop.gui.denoising import Denoising
 from tomoloop.gui.importer import Importer
 from tomoloop.gui.model_library import ModelLibrary
 from tomoloop.gui.picker import Picker
@@ -33,6 +35,8 @@ class Workspace:
         self.review = Review(state, scene, self.results)
         self.picker = Picker(state, scene, self.results)
         self.library = ModelLibrary(state, self.results)
+        self.denoising = Denoising(state)
+        self.comparison = Comparison(state, scene, self.denoising)
         state.edited.connect(self._sync)
         viewer.layers.events.inserted.connect(state.touch)
         viewer.layers.events.removed.connect(state.touch)
@@ -70,6 +74,8 @@ class Workspace:
             return "Data", "Add tomograms, or try the simulated sample."
         if self.scene.volume is None:
             return "Data", "This tomogram cannot be read. Relink it, or choose another."
+        if self.denoising.running:
+            return "Denoise", "The denoiser is learning. Its preview is right of the line."
         if self.training.running:
             return "Annotate", "Keep painting where the overlay is wrong: it learns as you go."
         if self.results.run:
@@ -105,6 +111,8 @@ class Workspace:
             self.review,
             self.picker,
             self.training,
+            self.denoising,
+            self.comparison,
         ):
             self.state.attempt(part.sync)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+import psutil
 from numpy.typing import DTypeLike, NDArray
 
 from tomoloop.geometry import Region, Shape
@@ -100,6 +101,11 @@ def turned_about_x(data: Voxels) -> Any:
     if isinstance(data, Converted):
         return Converted(turned_about_x(data.stored), data.dtype, data.convert)
     return np.rot90(np.asarray(data), -1, axes=(0, 1))
+
+
+def fits_in_memory(size: int) -> bool:
+    """Whether so many bytes can be held, with room left for training."""
+    return bool(size < 0.4 * psutil.virtual_memory().available)
 
 
 def release(data: Any) -> None:

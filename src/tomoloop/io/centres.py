@@ -1,7 +1,5 @@
 """Box centres from STAR files, CSV tables and IMOD models."""
 
-import csv
-import io
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,10 +13,10 @@ from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
-from tomoloop.io.documents import read_text
 from tomoloop.io.pairing import candidates, contradict, pair
 from tomoloop.io.paths import expand
 from tomoloop.io.star import NAME_COLUMNS, read_tables
+from tomoloop.io.tables import numbers, read_table
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import SUFFIXES as VOLUME_SUFFIXES
 from tomoloop.io.volumes import name_of
@@ -111,7 +109,7 @@ def read_centres(path: Path) -> CentreList:
         raise TomoloopError(f"{path} is not a STAR, CSV or IMOD model file. Check the path.")
     try:
         return readers[path.suffix.lower()](path)
-    except (ValueError, LookupError, csv.Error, struct.error) as error:
+    except (ValueError, LookupError, struct.error) as error:
         raise TomoloopError(f"Cannot read centres from {path} ({error}). Save it again.") from None
 
 
@@ -126,7 +124,7 @@ def _read_star(path: Path) -> CentreList:
 
     def triple(template: str) -> Points | None:
         columns = [template.format(axis) for axis in "ZYX"]
-        return _numbers(table, columns, path) if columns[0] in table else None
+        return numbers(table, columns, path) if columns[0] in table else None
 
     names = next((tomogram_names(table[c]) for c in NAME_COLUMNS if c in table), None)
     origin = triple("rlnOrigin{}Angst")
@@ -134,7 +132,7 @@ def _read_star(path: Path) -> CentreList:
     if (angstroms := triple(centred)) is not None:
         moved = angstroms if shift is None else angstroms + shift
         return CentreList(path, np.zeros_like(moved), moved, centred=True, names=names)
-    pixels = _numbers(table, [plain.format(axis) for axis in "ZYX"], path)
+    pixels = numbers(table, [plain.format(axis) for axis in "ZYX"], path)
     if (old_style_origin := triple("rlnOrigin{}")) is not None:
         pixels = pixels - old_style_origin
     return CentreList(path, pixels, shift, _pixel_size(table, tables), names=names)
@@ -153,43 +151,15 @@ def _pixel_size(particles: pd.DataFrame, tables: list[pd.DataFrame]) -> Points |
 
 
 def _read_csv(path: Path) -> CentreList:
-    lines = [line for line in read_text(path).splitlines() if line.strip(" \t,;")]
-    lines = [line for line in lines if not line.startswith(("#", "sep="))]
-    if not lines:
-        raise TomoloopError(f"{path} is empty. It needs the columns x, y and z.")
-    table = pd.read_csv(
-        io.StringIO("\n".join(lines)),
-        sep=csv.Sniffer().sniff(lines[0], ",;\t ").delimiter,
-        dtype=str,
-        keep_default_na=False,
-        skipinitialspace=True,
-        index_col=False,
-    ).rename(columns=lambda column: column.strip().lower())
-    for columns in (["z", "y", "x"], ["axis-0", "axis-1", "axis-2"]):
-        if set(columns) <= set(table):
-            names = tomogram_names(table["tomogram"]) if "tomogram" in table else None
-            return CentreList(path, _numbers(table, columns, path), names=names)
-    raise TomoloopError(
-        f"{path} starts with {lines[0]!r:.80}. Its first row must name the columns x, y and z."
-    )
+    table, columns = read_table(path, ["z", "y", "x"], ["axis-0", "axis-1", "axis-2"])
+    names = tomogram_names(table["tomogram"]) if "tomogram" in table else None
+    return CentreList(path, numbers(table, columns, path), names=names)
 
 
 def _read_imod(path: Path) -> CentreList:
     model = imodmodel.ImodModel.from_file(path)
     contours = [contour.points for item in model.objects for contour in item.contours]
     return CentreList(path, np.concatenate([np.empty((0, 3)), *contours])[:, ::-1] - IMOD_CENTRE)
-
-
-def _numbers(table: pd.DataFrame, columns: list[str], path: Path) -> Points:
-    text = table[columns].astype(str).replace(",", ".", regex=True)
-    numbers: Points = text.apply(pd.to_numeric, errors="coerce").to_numpy(float).reshape(-1, 3)
-    if len(bad := np.argwhere(~np.isfinite(numbers))):
-        row, column = bad[0]
-        raise TomoloopError(
-            f"{path}: {columns[column]} in entry {row + 1} is {table[columns].iat[row, column]!r}, "
-            "which is not a number. Correct or remove it."
-        )
-    return numbers
 
 
 def tomogram_names(column: Iterable[object]) -> list[str]:

@@ -21,6 +21,8 @@ from tomoloop.settings import LabelSettings
 REPOSITORY = "mgflast/easymode-v2"
 REGISTRY = "registry.json"
 OWN_FOLDER = "tomoloop"
+# They lie at the root of the repository, and its registry does not list them.
+DENOISERS = {method: f"{method}_direct" for method in ("n2n", "ddw", "iso")}
 
 
 class Preferences(Document):
@@ -93,9 +95,10 @@ def entries(refresh: bool = False) -> Job[dict[str, Entry]]:
         published = {name: _published(name, record) for name, record in registry.items()}
     except (LookupError, TypeError, AttributeError) as error:
         raise TomoloopError(f"{cache / REGISTRY} is damaged ({error!r}). Delete it.") from None
-    loose = (file for file in sorted(cache.glob("[!.]*.h5")) if file.with_suffix(".json").exists())
+    loose = [f.stem for f in sorted(cache.glob("[!.]*.h5")) if f.with_suffix(".json").exists()]
+    names = [*loose, *DENOISERS.values()]
     return (
-        {file.stem: Entry(file.stem, file.name, metadata=f"{file.stem}.json") for file in loose}
+        {name: Entry(name, f"{name}.h5", metadata=f"{name}.json") for name in names}
         | published
         | {
             file.stem: Entry(file.stem, f"{OWN_FOLDER}/{file.name}", published=False)

@@ -17,11 +17,13 @@ from tomoloop.geometry import Vector
 from tomoloop.io.atomic import staged
 from tomoloop.io.documents import Document, read_json
 from tomoloop.io.keras import read_keras
+from tomoloop.settings.denoising import Method, Microscope
 from tomoloop.settings.networks import ResidualSpec, UNetSpec
 from tomoloop.settings.types import Angstrom, Feature, Size, as_feature
 
 WEIGHT_SUFFIXES = (".safetensors", ".h5", ".json", ".scnm")
 EASYMODE_CROP = (64, 64, 64)
+KINDS = {"segment": "a segmentation model", "denoise": "a denoiser"}
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -41,6 +43,11 @@ class Scaled(Document):
         return {"apix": voxel_size[2], "apix_z": voxel_size[0]} if voxel_size else {}
 
 
+class CtfCorrection(Microscope):
+    defoci: dict[str, float] = Field(min_length=1)
+    """Of the tomograms that the denoiser trained on, by name."""
+
+
 class ModelCard(Scaled):
     """All that prediction must know beside the weights."""
 
@@ -53,6 +60,13 @@ class ModelCard(Scaled):
     network: UNetSpec | ResidualSpec = Field(discriminator="family")
     crop: Size
     """What it trained on. Smaller volumes are mirrored up to this size."""
+    method: Method | Literal["distill"] | None = None
+    """How a denoiser of ours was trained."""
+    ctf: CtfCorrection | None = None
+
+    def require(self, task: str) -> None:
+        if self.task != task:
+            raise TomoloopError(f"{self.title} is {KINDS[self.task]}. Choose {KINDS[task]}.")
 
 
 def find_weights(model: Path) -> Path:
@@ -104,7 +118,7 @@ def read_easymode_model(
         "features": [as_feature(name)],
         "apix": keys.get("apix") or 10,
         "apix_z": keys.get("apix_z"),
-        "normalization": keys.get("normalization") or "global_std",
+        "normalization": (not spec.denoiser and keys.get("normalization")) or "global_std",
         "arch": keys.get("arch") or "unet-membrain",
         "network": spec,
         "crop": EASYMODE_CROP,

@@ -60,20 +60,18 @@ class RunFolder:
             )
         saved, given = read_settings(self.settings), _absolute(settings.given())
         started = type(settings).parse(saved)
-        # Sets move, from a cluster's scratch disk for instance, and may be named anew.
-        for name in (
-            given.keys() - settings.alternatives - OF_ONE_START - {"data", "project", "weights"}
-        ):
+        for name in given.keys() - settings.alternatives - settings.movable - OF_ONE_START:
             if given[name] not in (getattr(started, name), None, "auto"):
                 raise TomoloopError(
                     f"{self.path} was started with {flag(name)} {getattr(started, name)}, and "
                     "resuming cannot change that. Leave it out, or start a new run with --weights."
                 )
-        for path in map(Path, [] if given.get("data") else saved.get("data", [])):
-            if not (path.exists() or matches(path)):
-                raise TomoloopError(
-                    f"The run's data are no longer at {path}. Give them with --data."
-                )
+        for name in settings.movable - {name for name, value in given.items() if value}:
+            for path in map(Path, saved[name] if isinstance(saved.get(name), list) else []):
+                if not (path.exists() or matches(path)):
+                    raise TomoloopError(
+                        f"The run's data are no longer at {path}. Give them with {flag(name)}."
+                    )
         return type(settings).parse(
             {k: v for k, v in given.items() if v not in (None, "auto")}, saved
         )

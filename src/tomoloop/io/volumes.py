@@ -85,9 +85,11 @@ def find_volumes(items: Sequence[Any]) -> list[Source]:
     return list(unique.values())
 
 
-def require_distinct_names(sources: Sequence[Source]) -> None:
-    counts = Counter(name_of(source).casefold() for source in sources)
-    if clashes := [str(source) for source in sources if counts[name_of(source).casefold()] > 1]:
+def require_distinct_names(sources: Sequence[Source], names: Sequence[str] = ()) -> None:
+    """`names` are those of the results, if they are not the sources' own."""
+    names = [name.casefold() for name in names or map(name_of, sources)]
+    counts = Counter(names)
+    if clashes := [str(s) for s, name in zip(sources, names, strict=True) if counts[name] > 1]:
         raise TomoloopError(
             f"These inputs share a name, so their results would too: {', '.join(clashes)}. "
             "Rename them, or run them separately."

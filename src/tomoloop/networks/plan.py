@@ -37,6 +37,30 @@ EASYMODE_NETWORKS = {
 DEFAULT_FOR_DEVICE = {"cpu": "small", "mps": "medium", "cuda": "large"}
 
 
+DENOISER_PRESETS = {
+    "small": Preset((16, 32, 64), (0, 2, 2), (1, 1, 0), (48, 48, 48), 4),
+    "medium": Preset((32, 64, 96, 128), (1, 2, 2, 2), (2, 1, 1, 0), (64, 64, 64), 4),
+    "large": Preset((64, 96, 160, 256), (2, 2, 2, 2), (2, 2, 1, 0), (96, 96, 96), 4),
+}
+
+
+def resolve(arch: str, device_type: str) -> str:
+    return DEFAULT_FOR_DEVICE[device_type] if arch == "auto" else arch
+
+
+def plan_denoiser(
+    arch: str, crop: Shape | None, smallest: Shape, spec: UNetSpec | ResidualSpec | None, cube: bool
+) -> tuple[str, Shape, UNetSpec | ResidualSpec]:
+    """`smallest` is the least extent of the tomograms along each axis."""
+    preset = DENOISER_PRESETS.get(arch)
+    usual = preset.crop if preset else (64, 64, 64)
+    crop = crop or as_shape(np.minimum(usual, min(smallest) if cube else smallest))
+    if spec is None and preset:
+        spec = plan_unet(preset, crop, (1, 1, 1), 1)
+    spec = spec or EASYMODE_NETWORKS[arch].model_copy(update={"denoiser": True})
+    return arch, fit_crop(crop, spec), spec
+
+
 def default_crop(preset: Preset, box: Shape, voxel_size: Vector) -> Shape:
     """Thin or coarsely sliced data get shallower crops, and wider ones in exchange."""
     depth = min(box[0], max(THIN_DEPTH, preset.crop[0] * min(1, voxel_size[2] / voxel_size[0])))

@@ -13,6 +13,7 @@ from torch.nn import functional
 from tomoloop.geometry import Vector
 from tomoloop.io.labels import IGNORE
 from tomoloop.ops.orient import ORIENTATIONS, Orientation
+from tomoloop.ops.rotate import offsets, sample
 
 WARP_SHARE, BLUR_SHARE, NOISE_SHARE = 0.25, 0.2, 0.2
 MAX_NOISE = 0.5  # in deviations of the tomogram
@@ -70,15 +71,8 @@ def warp(
     """
     shape = images.shape[2:]
     spacing = np.array(voxel_size)
-    in_voxels = (matrices * spacing / spacing[:, None]).astype(np.float32)
-    rows = torch.from_numpy(in_voxels).to(images.device)[..., None, None, None]
-    z, y, x = (torch.arange(n, device=images.device) - (n - 1) / 2 for n in shape)
-    # (batch, 3, z, y, x), summed axis by axis because affine_grid is several times slower.
-    offset = rows[:, :, 0] * z[:, None, None] + rows[:, :, 1] * y[:, None] + rows[:, :, 2] * x
-
-    grid = torch.stack([offset[:, axis] * (2 / shape[axis]) for axis in (2, 1, 0)], dim=-1)
-    images = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
-
+    offset = offsets(matrices * spacing / spacing[:, None], shape, images.device)
+    images = sample(images, offset)
     framed = functional.pad(labels, (1,) * 6, value=IGNORE)
     index = torch.zeros_like(offset[:, 0], dtype=torch.long)
     for axis, n in enumerate(shape):

@@ -1,6 +1,6 @@
 """Whole-tomogram normalisation that bad voxels and padding cannot spoil."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ class Normalisation:
     padding: float | None = None
     """The value of large constant regions, if there are any."""
     padded_share: float = 0.0
+
+    def followed_by(self, other: "Normalisation") -> "Normalisation":
+        centre = self.centre + other.centre * self.scale
+        return replace(self, centre=float(centre), scale=float(self.scale * other.scale))
 
     def apply(self, values: NDArray[Any]) -> NDArray[np.float32]:
         """(z, y, x) in deviations from the centre. Non-finite voxels and padding become 0."""

@@ -1,6 +1,7 @@
 """Every setting, declared once. Flags, forms and saved TOML derive from these models."""
 
 from tomoloop.settings.base import Settings
+from tomoloop.settings.denoising import DenoiserSettings, DenoiseSettings, DistillSettings
 from tomoloop.settings.picking import ExportSettings, FindSettings, PickSettings
 from tomoloop.settings.segmentation import (
     EvaluateSettings,
@@ -13,6 +14,9 @@ from tomoloop.settings.segmentation import (
 from tomoloop.settings.training import LoopSettings, TrainSettings
 
 __all__ = [
+    "DenoiseSettings",
+    "DenoiserSettings",
+    "DistillSettings",
     "EvaluateSettings",
     "ExportSettings",
     "ExtractSettings",

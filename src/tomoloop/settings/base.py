@@ -1,7 +1,7 @@
 """The base of all settings models."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -10,6 +10,14 @@ from tomoloop.errors import TomoloopError
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def unwrapped(annotation: Any) -> Any:
+    """`list[Path]` for `Annotated[list[Path], ...] | None`."""
+    arguments = get_args(annotation)
+    if get_origin(annotation) is Annotated or type(None) in arguments:
+        return unwrapped(arguments[0])
+    return annotation
 
 
 class Settings(BaseModel):

@@ -1,7 +1,7 @@
 """Settings of `train`."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -32,6 +32,8 @@ class LoopSettings(Settings):
     """What the training loop needs to know, whatever the task."""
 
     alternatives = frozenset({"minutes", "epochs"})
+    movable: ClassVar[frozenset[str]] = frozenset()
+    """Inputs, which may move, from a cluster's scratch disk for instance, before a run resumes."""
 
     title: Name
     """The model's name."""
@@ -68,13 +70,9 @@ class LoopSettings(Settings):
         return self.output or Path(self.title)
 
 
-class TrainSettings(LoopSettings):
-    """Train a segmentation network on training sets."""
+class NetworkSettings(LoopSettings):
+    """What all convolutional networks train with."""
 
-    data: Locations = Field(default_factory=list)
-    """Training sets (folders, .tar or .scnt), or folders of them."""
-    project: Location | None = None
-    """A project folder: train on its annotations and imported sets."""
     arch: Architecture = "auto"
     """Our network's size, or one of easymode's. auto is small on a CPU, medium on Apple GPUs and
     large with CUDA."""
@@ -84,6 +82,26 @@ class TrainSettings(LoopSettings):
     """Size of the random crops as ZxYxX. By default it suits the network and the boxes."""
     batch_size: int | None = Field(default=None, ge=1, le=1024)
     """Crops in a batch. By default it suits the network."""
+    validation: float = Field(default=0.1, ge=0, le=0.5)
+    """Share of the data that is held out for validation."""
+    xla: bool = False
+    """Compile the network. It starts slowly, and on a CPU it needs a C++ compiler."""
+
+    @field_validator("arch", mode="before")
+    @classmethod
+    def _other_names(cls, arch: Any) -> Any:
+        return OTHER_NAMES.get(str(arch), arch)
+
+
+class TrainSettings(NetworkSettings):
+    """Train a segmentation network on training sets."""
+
+    movable = frozenset({"data", "project", "weights"})
+
+    data: Locations = Field(default_factory=list)
+    """Training sets (folders, .tar or .scnt), or folders of them."""
+    project: Location | None = None
+    """A project folder: train on its annotations and imported sets."""
     apix: Angstrom | None = None
     """The model's voxel size in Å. Sets at another are resampled; sets with none are given it."""
     bce: float = Field(default=1.0, ge=0, le=100)
@@ -92,8 +110,6 @@ class TrainSettings(LoopSettings):
     """Weight of the Dice loss."""
     foreground: float = Field(default=0.6, ge=0, le=1)
     """Share of the crops that are centred near a feature."""
-    validation: float = Field(default=0.1, ge=0, le=0.5)
-    """Share of the boxes that are held out for validation."""
     augment: bool = True
     """Flip, turn, tilt, scale and shade the crops, and mix their flavours."""
 
@@ -102,13 +118,6 @@ class TrainSettings(LoopSettings):
     prediction each tile, by itself. auto follows the sets' metadata."""
     cache: bool = False
     """Hold the boxes in memory even if they seem not to fit. Those that fit always are."""
-    xla: bool = False
-    """Compile the network. It starts slowly, and on a CPU it needs a C++ compiler."""
-
-    @field_validator("arch", mode="before")
-    @classmethod
-    def _other_names(cls, arch: Any) -> Any:
-        return OTHER_NAMES.get(str(arch), arch)
 
     @model_validator(mode="after")
     def _some_loss(self) -> Self:

@@ -1,10 +1,11 @@
 """Kinds of value that several settings share, each accepting the text that users type."""
 
 import re
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PositiveInt
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -77,6 +78,34 @@ def _parse_flavours(value: Any) -> Any:
     return flavours
 
 
+def _parse_tilt_range(value: Any) -> Any:
+    parts = value.replace("−", "-").replace(",", " ").split() if isinstance(value, str) else value
+    parts = _as_list(parts)
+    return (-abs(float(parts[0])), abs(float(parts[0]))) if len(parts) == 1 else parts
+
+
+def _check_tilt_range(tilts: tuple[float, float]) -> tuple[float, float]:
+    low, high = sorted(tilts)
+    if not -90 <= low <= 0 <= high <= 90 or high - low < 20:
+        raise ValueError("give the lowest and highest tilt in degrees, such as -60,60")
+    return low, high
+
+
+def _check_defocus(defocus: float) -> float:
+    if not 1000 <= defocus <= 1e6:
+        raise ValueError("give the underfocus in Å, as a positive number: 4 µm is 40000")
+    return defocus
+
+
+def _as_paths(value: Any) -> list[Any]:
+    return [Path(v).expanduser() if isinstance(v, str | PathLike) else v for v in _as_list(value)]
+
+
+def _only_paths(items: list[Any]) -> list[str]:
+    files = (getattr(item, "path", item) for item in items)
+    return [str(file) for file in files if isinstance(file, Path)]
+
+
 Size = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_parse_size)]
 Name = Annotated[str, Field(max_length=100), AfterValidator(_check_name)]
 Feature = Annotated[Name, AfterValidator(_check_feature)]
@@ -87,5 +116,11 @@ Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Locations = Annotated[list[Location], BeforeValidator(_as_list)]
 # Files, folders, globs and .txt lists; from Python also arrays and `Volume`s.
 Sources = Annotated[list[Any], BeforeValidator(_as_list)]
+# Sources that a run's settings remember, as far as they are files.
+Inputs = Annotated[list[Any], BeforeValidator(_as_paths), PlainSerializer(_only_paths)]
+TiltRange = Annotated[
+    tuple[float, float], BeforeValidator(_parse_tilt_range), AfterValidator(_check_tilt_range)
+]
+Defocus = Annotated[float, AfterValidator(_check_defocus)]
 Flavours = Annotated[dict[Name, Sources], BeforeValidator(_parse_flavours)]
 Device = Annotated[str, BeforeValidator(str)]

@@ -19,6 +19,8 @@ class Simulation:
     even: NDArray[np.float32]
     odd: NDArray[np.float32]
     clean: NDArray[np.float32]
+    complete: NDArray[np.float32]
+    """`clean` as it would be without a missing wedge."""
     labels: NDArray[np.uint8]
     lamella: NDArray[np.bool_]
     particle_centres: list[Vector]
@@ -45,11 +47,14 @@ def simulate_tomogram(
     """
     rng = np.random.default_rng(seed)
     specimen = Specimen(shape, rng)
-    clean, even, odd = image_halves(specimen.density, VOXEL_SIZE, snr, tilt_range, defocus, rng)
+    complete, clean, even, odd = image_halves(
+        specimen.density, VOXEL_SIZE, snr, tilt_range, defocus, rng
+    )
     return Simulation(
         even=even,
         odd=odd,
         clean=clean,
+        complete=complete,
         labels=specimen.labels,
         lamella=specimen.lamella,
         particle_centres=specimen.particle_centres,

@@ -14,7 +14,7 @@ from tomoloop.events import Notice
 from tomoloop.geometry import Region, Vector, format_shape
 from tomoloop.io.arrays import Computed, release
 from tomoloop.io.volume import Volume
-from tomoloop.ops.normalise import SAMPLE_SLICES, measure, measure_plainly
+from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure, measure_plainly
 from tomoloop.ops.resample import SAME_SCALE, Kernel, Resampler, resampled_shape
 from tomoloop.settings import ReadSettings
 
@@ -66,11 +66,28 @@ class Tomogram:
     def standardised(self) -> Self:
         """A view with unit standard deviation after resampling: easymode's `global_std`."""
         planes = Computed(self.shape, np.float32, lambda region: self.read(region)[0].numpy())
-        found, view = measure_plainly(Volume(planes).sample(SAMPLE_SLICES), True), copy.copy(self)
-        own = self.normalisation
-        view.normalisation = replace(
-            own, centre=own.centre + found.centre * own.scale, scale=own.scale * found.scale
+        found = measure_plainly(Volume(planes).sample(SAMPLE_SLICES), True)
+        return self.normalised(self.normalisation.followed_by(found))
+
+    def standardised_whole(self, margin: int) -> Self:
+        """By the deviation of all of it, mirrored out by `margin`, as easymode denoises."""
+        z, y, x = (
+            torch.from_numpy(
+                np.bincount(np.pad(np.arange(n), margin, "reflect")) / (n + 2 * margin)
+            )
+            for n in self.shape
         )
+        mean = square = 0.0
+        for slab in Region.of(self.shape).slabs():
+            values, weights = self.read(slab)[0].double(), z[slab.start[0] : slab.stop[0]]
+            mean += float(values @ x @ y @ weights)
+            square += float(values.square_() @ x @ y @ weights)
+        found = Normalisation(mean, np.sqrt(square - mean**2))
+        return self.normalised(self.normalisation.followed_by(found))
+
+    def normalised(self, normalisation: Normalisation) -> Self:
+        view = copy.copy(self)
+        view.normalisation = normalisation
         return view
 
     def read(self, region: Region) -> Tensor:

@@ -4,6 +4,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QInputDialog
 
+from tomoloop.gui.denoising import GENERAL
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.state import TASK
@@ -76,7 +77,11 @@ class PredictPage(Page):
         for button in (self.view, self.tomogram, self.project):
             button.setEnabled(bool(entries and results.run) and not self.state.jobs[TASK])
         listed = self.workspace.library.entries
-        rows = {name: (name, entry.version, entry.status) for name, entry in sorted(listed.items())}
+        rows = {
+            name: (name, entry.version, entry.status)
+            for name, entry in sorted(listed.items())
+            if name not in GENERAL
+        }
         self.table.fill(("Model", "Version", "Status"), rows, self.listed)
         self.use.setEnabled(bool(entries) and self.listed in listed)
         self.keep.setEnabled(results.run is not None)

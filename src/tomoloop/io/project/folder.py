@@ -150,12 +150,12 @@ class Project:
     def missing(self) -> list[Link]:
         return [link for link in dict.fromkeys(self.links()) if not self.resolve(link).exists()]
 
-    def run_folder(self, run: str) -> Path:
-        return self.folder / "runs" / run
+    def run_folder(self, run: str, kind: str = "runs") -> Path:
+        return self.folder / kind / run
 
-    def runs(self) -> list[str]:
+    def runs(self, kind: str = "runs") -> list[str]:
         """Those that have a model, oldest first."""
-        weights = self.folder.glob("runs/[!.]*/[!.]*.safetensors")
+        weights = self.folder.glob(f"{kind}/[!.]*/[!.]*.safetensors")
         return [file.parent.name for file in sorted(weights, key=lambda f: f.stat().st_mtime)]
 
     def new_run_name(self, stem: str = "model") -> str:

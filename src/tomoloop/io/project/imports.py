@@ -116,8 +116,7 @@ def add_model(
     project: Project, name: str, card: ModelCard, arrays: Arrays
 ) -> tuple[str, list[str]]:
     """Copy a model in as a run. Returns the run's name and the model's features."""
-    if card.task != "segment":
-        raise TomoloopError(f"{name} is a denoiser. Choose a segmentation model.")
+    card.require("segment")
     if project.run_folder(name).exists():
         name = project.new_run_name(name)
     write_model(project.run_folder(name) / f"{name}.safetensors", card, arrays)

@@ -10,17 +10,15 @@ from tomoloop.io.models import EASYMODE_CROP, ModelCard
 from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
 from tomoloop.settings.networks import ResidualSpec
+from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment.examples import Examples
-from tomoloop.tasks.segment.model import Model
 
 
 def plan_card(
     settings: TrainSettings, device: Device, parent: Model | None, examples: Examples
 ) -> ModelCard:
     box = as_shape(np.median([example.image.shape for example in examples.items], axis=0))
-    arch: str = (
-        plan.DEFAULT_FOR_DEVICE[device.handle.type] if settings.arch == "auto" else settings.arch
-    )
+    arch = plan.resolve(settings.arch, device.handle.type)
     if parent:
         arch, crop, spec = parent.card.arch, settings.size or parent.card.crop, parent.card.network
     elif arch in plan.EASYMODE_NETWORKS:

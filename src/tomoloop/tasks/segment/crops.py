@@ -53,7 +53,8 @@ class CropSampler:
         if self.on_feature and rng.random() < self.foreground:
             pool = self.on_feature[rng.integers(len(self.on_feature))]
         box, anchor = pool.draw(rng)
-        region = _inside(box, anchor + rng.uniform(-JITTER, JITTER, 3) * np.subtract(size, 1), size)
+        centre = anchor + rng.uniform(-JITTER, JITTER, 3) * np.subtract(size, 1)
+        region = Region.around(centre, size).moved_into(box.shape)
         flavours = list(box.example.images.values())
         first, *others = rng.permutation(len(flavours)) if mix else [0]
         image = _read_image(box, flavours[first], region)
@@ -78,17 +79,10 @@ def validation_patches(
     batches = []
     for index in np.linspace(0, len(patches) - 1, int(count)).round().astype(int):
         box, part, size = patches[index]
-        region = _inside(box, np.add(part.start, part.stop) // 2, size)
+        region = Region.around(np.add(part.start, part.stop) // 2, size).moved_into(box.shape)
         image = _read_image(box, box.example.image, region)
         batches.append((image[None], _read_labels(box, features, region, part)[None]))
     return batches
-
-
-def _inside(box: IndexedExample, centre: NDArray[np.floating], size: Shape) -> Region:
-    """As near to `centre` as the box allows. Along an axis where it is too short, it is padded."""
-    room = np.subtract(box.shape, size)
-    start = Region.around(centre, size).start
-    return Region.of(size, np.clip(start, np.minimum(room, 0), np.maximum(room, 0)))
 
 
 def _read_image(box: IndexedExample, image: Voxels, region: Region) -> Tensor:

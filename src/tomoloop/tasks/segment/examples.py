@@ -8,22 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, Vector, as_shape
-from tomoloop.io.arrays import OnDisk, Voxels
+from tomoloop.io.arrays import OnDisk, Voxels, fits_in_memory
 from tomoloop.io.training_sets import UNNAMED, Example, TrainingSet, find_sets, read_set
 from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.boxes import resample_labels
-
-CACHE_SHARE = 0.4  # of the memory that is free
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ def load_examples(
     items = _merge_twins(items)
 
     needed = sum(math.prod(e.image.shape) * (2 * len(e.images) + len(e.labels)) for e in items)
-    if settings.cache or needed < CACHE_SHARE * psutil.virtual_memory().available:
+    if settings.cache or fits_in_memory(needed):
         for index, example in enumerate(items):
             items[index] = in_memory(example)
             yield Progress("Loading boxes", (index + 1) / len(items))

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.engine.batch import BatchResult, for_each, protect_inputs
+from tomoloop.engine.batch import BatchResult, Replace, for_each, protect_inputs
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Job, Preview, Written
 from tomoloop.io.project.folder import Project
@@ -20,7 +20,7 @@ from tomoloop.io.volumes import (
     require_distinct_names,
 )
 from tomoloop.settings import PredictSettings, SegmentSettings
-from tomoloop.tasks.segment.segmenter import Replace, Segmenter, encode
+from tomoloop.tasks.segment.segmenter import Segmenter, encode
 from tomoloop.tasks.steering import View
 from tomoloop.tasks.tomogram import Tomogram
 

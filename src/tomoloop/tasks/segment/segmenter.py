@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tomoloop.engine.batch import Replace, is_due
 from tomoloop.engine.devices import choose_device, compiled
 from tomoloop.engine.predict import Predictor
 from tomoloop.errors import TomoloopError
@@ -21,15 +22,9 @@ from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
 from tomoloop.io.segmentations import FULL_SCALE, segmentation_path, stamp
 from tomoloop.io.volume import Volume
-from tomoloop.io.volumes import (
-    read_volume,
-)
 from tomoloop.settings import PredictSettings, ReadSettings
-from tomoloop.tasks.segment.model import Model
+from tomoloop.tasks.model import Model
 from tomoloop.tasks.tomogram import Tomogram, with_true_voxel_size
-
-# Which of the results that already exist may be replaced.
-Replace = Literal["none", "outdated", "all"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +49,9 @@ class Segmenter:
     def load(self) -> Job[Self]:
         settings = self.settings
         if settings.model:
-            self._add((yield from Model.load(settings.model)), settings.features)
+            self._add((yield from Model.load(settings.model, "segment")), settings.features)
         for name in () if settings.model else dict.fromkeys(settings.features):
-            self._add(Model.of(*(yield from library.load_named(name))), [])
+            self._add(Model.of(*(yield from library.load_named(name)), "segment"), [])
         if len(set(self.features)) < len(self.features):
             raise TomoloopError("Two of these models segment the same feature. Run them apart.")
         device = self.device.describe(self.device.prediction_dtype)
@@ -115,7 +110,7 @@ class Segmenter:
         work = []
         for one in self.loaded:
             like = replace(volume, stamp=stamp(one.digest, (one.recipe, source)))
-            if due := [f for f in one.features if _is_due(paths[f], like, existing)]:
+            if due := [f for f in one.features if is_due(paths[f], like, existing)]:
                 work.append((one, like, due))
         if not work:
             return Written(volume.name, tuple(paths.values()), skipped=True)
@@ -137,18 +132,3 @@ def encode(probabilities: Tensor, dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.kind == "f":
         return probabilities.clamp(0, 1).cpu().numpy()
     return probabilities.mul(FULL_SCALE[dtype.name]).add_(0.5).byte().cpu().numpy()
-
-
-def _is_due(path: Path, like: Volume, existing: Replace) -> bool:
-    if existing == "all" or not path.exists():
-        return True
-    try:
-        found = read_volume(path).stamp
-    except TomoloopError:
-        return True  # It is unreadable, so replacing it loses nothing.
-    if found != like.stamp and existing == "none":
-        raise TomoloopError(
-            f"{path} exists, but is not from this model, tomogram and settings. "
-            "Replace it with --overwrite, or choose another --output."
-        )
-    return found != like.stamp

@@ -20,8 +20,8 @@ from tomoloop.io.project.folder import Project
 from tomoloop.io.project.supervision import supervision
 from tomoloop.networks.layers import for_prediction
 from tomoloop.settings import PredictSettings
+from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment import boxes
-from tomoloop.tasks.segment.model import Model
 from tomoloop.tasks.tomogram import Tomogram
 
 BLOCK = (48, 256, 256)
@@ -56,7 +56,10 @@ def suggest(
     """The best slice boxes of `edge` voxels, best first. Another seed surveys other blocks."""
     assert settings.model
     surveyor = _Surveyor(
-        project, (yield from Model.load(settings.model)), choose_device(settings.gpu), edge
+        project,
+        (yield from Model.load(settings.model, "segment")),
+        choose_device(settings.gpu),
+        edge,
     )
     entries, rng = project.document.tomograms, np.random.default_rng(seed)
     parts = []

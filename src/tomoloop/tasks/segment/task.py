@@ -6,33 +6,26 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from tomoloop.engine.devices import Device, compiled
+from tomoloop.engine.devices import Device
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.io.training_sets import Example
 from tomoloop.ops import losses
 from tomoloop.ops.augment import augment
 from tomoloop.settings import TrainSettings
+from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.anchors import IndexedExample
 from tomoloop.tasks.segment.crops import Batch, CropSampler, validation_patches
-from tomoloop.tasks.segment.model import Model
+from tomoloop.tasks.training import NetworkTask
 
 
-class SegmentationTask:
+class SegmentationTask(NetworkTask):
     def __init__(
-        self,
-        model: Model,
-        settings: TrainSettings,
-        device: Device,
-        split: splits.Split,
-        batch_size: int,
+        self, model: Model, settings: TrainSettings, device: Device, split: splits.Split
     ) -> None:
-        self.model, self.settings, self.device, self.split = model, settings, device, split
-        self.batch_size = batch_size
-        self.features = model.card.features
-        self.network = device.place(model.network)
-        self._forward = compiled(self.network) if settings.xla else self.network
+        super().__init__(model, settings, device)
+        self.settings, self.split, self.features = settings, split, model.card.features
         self._indexed: dict[Example, IndexedExample] = {}
 
     def use(self, examples: Sequence[Example]) -> list[Notice]:
@@ -90,9 +83,7 @@ class SegmentationTask:
 
     def tally(self, batch: Batch) -> Tensor:
         images, labels = batch
-        # Validation patches have other sizes, which are not worth compiling for.
-        forward = self._forward if self.network.training else self.network
-        return losses.tally(forward(self.device.lay_out(images)), labels)
+        return losses.tally(self.forward(images), labels)
 
     def loss(self, tally: Tensor) -> Tensor:
         return losses.bce_dice(tally, self.settings.bce, self.settings.dice)
@@ -107,15 +98,9 @@ class SegmentationTask:
                 }
         return metrics
 
-    def shrink(self) -> str | None:
-        if self.batch_size == 1:
-            return None
-        self.batch_size //= 2
-        return f"going on with batches of {self.batch_size}"
-
     def save(self, weights: Path) -> None:
         self.split.write(weights.with_suffix(splits.SUFFIX))
-        self.model.save(weights)
+        super().save(weights)
 
     def _to_device(self, batch: Batch) -> Batch:
         return batch[0].to(self.device.handle), batch[1].to(self.device.handle)

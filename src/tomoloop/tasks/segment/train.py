@@ -3,36 +3,27 @@
 import hashlib
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 
-import torch
-
-from tomoloop.engine.devices import Device, choose_device
+from tomoloop.engine.devices import Device
 from tomoloop.engine.loop import Trainer
-from tomoloop.engine.optimiser import default_rate
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Finished, Job, Notice
-from tomoloop.geometry import format_shape
 from tomoloop.io import library
 from tomoloop.io.models import find_weights
 from tomoloop.io.project.folder import Project
-from tomoloop.io.runs import RunFolder
-from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
-from tomoloop.settings.training import OTHER_NAMES
 from tomoloop.settings.types import as_feature
+from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.segment.cards import plan_card
 from tomoloop.tasks.segment.examples import Examples, load_examples
-from tomoloop.tasks.segment.model import Model
 from tomoloop.tasks.segment.task import SegmentationTask
-
-FINE_TUNING_RATE = 0.3  # of the usual
+from tomoloop.tasks.training import prepare
 
 
 def train(settings: TrainSettings, stop: threading.Event | None = None) -> Job[Finished]:
-    settings, device, parent = yield from prepare(settings)
+    settings, device, parent = yield from prepare(settings, "segment")
     project = Project(settings.project) if settings.project else None
     examples, _ = yield from gather(settings, parent, project)
     task = yield from new_task(settings, device, parent, examples)
@@ -67,34 +58,6 @@ def gather(
     return Examples(items, features, sets.voxel_size, normalizations), annotations
 
 
-def prepare(settings: TrainSettings) -> Job[tuple[TrainSettings, Device, Model | None]]:
-    """The settings in force, the device, and the model that training starts from, if any."""
-    folder = RunFolder(settings.folder, settings.title)
-    settings = folder.check(settings)
-    device = choose_device(settings.gpu)
-    start = folder.weights if settings.resume else settings.weights
-    parent = (yield from Model.load(start)) if start else None
-    theirs = parent.from_easymode if parent else settings.arch in plan.EASYMODE_NETWORKS
-    if theirs and device.handle.type == "cpu":
-        # oneDNN's bfloat16 gradients are wrong at a level two cells deep, as theirs can be.
-        device = replace(device, training_dtype=torch.float32)
-    if settings.resume:
-        return settings, device, parent
-    inherited = parent and OTHER_NAMES.get(parent.card.arch, parent.card.arch)
-    if parent and settings.arch not in ("auto", inherited):
-        raise TomoloopError(
-            f"{settings.weights} is a {parent.card.arch} network, and fine-tuning cannot make it "
-            f"{settings.arch}. Leave out --arch or --weights."
-        )
-    optimiser = settings.optimiser
-    if optimiser == "auto":
-        # Orthogonalising the huge kernels of easymode's networks would take longer than a step.
-        optimiser = "adamw" if theirs else "muon"
-    rate = settings.lr_start or default_rate(optimiser) * (FINE_TUNING_RATE if parent else 1)
-    settings = TrainSettings.parse({"optimiser": optimiser, "lr_start": rate}, settings.given())
-    return settings, device, parent
-
-
 def new_task(
     settings: TrainSettings, device: Device, parent: Model | None, examples: Examples
 ) -> Job[SegmentationTask]:
@@ -111,8 +74,6 @@ def new_task(
         model = Model.new(plan_card(settings, device, parent, examples), settings.seed)
         if parent:
             model.adopt(parent)
-    card = model.card
-    batch_size = settings.batch_size or plan.default_batch_size(card.arch, card.crop)
     split = _earlier_split(settings)
     keys = sorted(str(example.place or example.name) for example in examples.items)
     started_with, split.digest = split.digest, hashlib.sha256(repr(keys).encode()).hexdigest()
@@ -121,13 +82,9 @@ def new_task(
             f"These are not the boxes that {settings.folder} started with. "
             "To train it on other data, start a new run with --weights."
         )
-    task = SegmentationTask(model, settings, device, split, batch_size)
+    task = SegmentationTask(model, settings, device, split)
     yield from task.use(examples.items)
-    parameters = sum(parameter.numel() for parameter in model.network.parameters())
-    yield Notice(
-        f"A {card.arch} network ({parameters / 1e6:.2f} M parameters) for "
-        f"{', '.join(card.features)}, on batches of {batch_size} x {format_shape(card.crop)}."
-    )
+    yield task.describe(", ".join(task.features))
     return task
 
 

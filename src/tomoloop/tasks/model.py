@@ -21,6 +21,7 @@ from tomoloop.networks.layers import for_prediction
 from tomoloop.networks.residual import ResidualUNet
 from tomoloop.networks.unet import UNet
 from tomoloop.ops.normalise import SAMPLE_SLICES, measure_plainly
+from tomoloop.ops.orient import ORIENTATIONS
 from tomoloop.settings.networks import ResidualSpec, UNetSpec
 from tomoloop.tasks.tomogram import Tomogram
 
@@ -54,16 +55,15 @@ class Model:
     @classmethod
     def new(cls, card: ModelCard, seed: int) -> "Model":
         torch.manual_seed(seed)
-        return cls(card, build(card.network, INITIAL_LOGIT))
+        return cls(card, build(card.network, INITIAL_LOGIT * (card.task == "segment")))
 
     @classmethod
-    def load(cls, model: Path) -> Job["Model"]:
-        return cls.of(*(yield from library.load(model)))
+    def load(cls, model: Path, task: str) -> Job["Model"]:
+        return cls.of(*(yield from library.load(model)), task)
 
     @classmethod
-    def of(cls, card: ModelCard, arrays: Arrays) -> "Model":
-        if card.task != "segment":
-            raise TomoloopError(f"{card.title} is a denoiser. Give a segmentation model.")
+    def of(cls, card: ModelCard, arrays: Arrays, task: str) -> "Model":
+        card.require(task)
         return cls(card, restore(card, arrays))
 
     @property
@@ -104,7 +104,7 @@ class Model:
     def predictor(
         self, device: Device, tta: int = 1, tile: Shape | None = None, overlap: int | None = None
     ) -> Predictor:
-        """Predicts probabilities with a snapshot of the weights."""
+        """Predicts probabilities, or denoised values, with a snapshot of the weights."""
         network = device.place(for_prediction(self.network))
         tiling: Tiling = ExactTiling(network.multiple, network.context, self.card.crop, tile)
         if self.from_easymode:
@@ -112,8 +112,15 @@ class Model:
                 tile or OverlapTiling.tile, OverlapTiling.overlap if overlap is None else overlap
             )
         prepare = normalise_tile if self.card.normalization == "local" else None
+        finish = torch.sigmoid_ if self.card.task == "segment" else torch.asarray
         return Predictor(
-            network, network.memory, tiling, device, lambda x, _: x.sigmoid_(), tta, prepare
+            network,
+            network.memory,
+            tiling,
+            device,
+            lambda x, _: finish(x),
+            ORIENTATIONS[:tta],
+            prepare,
         )
 
     def quick_predictor(self, device: Device, tta: int = 1) -> Predictor:

@@ -1,0 +1,168 @@
+"""Training denoisers on the project, and making their results flavours of its tomograms."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Event, Finished, Job, Written
+from tomoloop.gui.jobs import Work
+from tomoloop.gui.runs import VIEWER_DEFAULTS, RunControl
+from tomoloop.gui.state import TASK, State
+from tomoloop.io.documents import read_settings
+from tomoloop.io.library import DENOISERS
+from tomoloop.io.models import find_weights, read_model, write_model
+from tomoloop.io.project import halves
+from tomoloop.io.project.folder import default_folder
+from tomoloop.io.runs import RunFolder
+from tomoloop.settings import DenoiserSettings, DenoiseSettings, DistillSettings
+from tomoloop.tasks.steering import Steering
+
+GENERAL = {name: method for method, name in DENOISERS.items()}
+
+
+class Denoising(RunControl):
+    """A result is the flavour that has its model's name."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.options: dict[str, Any] = {}
+        self.training: str | None = None
+        self._chosen: str | None = None
+
+    @property
+    def own(self) -> list[str]:
+        saved = self.state.project.runs("denoisers") if self.state.project else []
+        return list(dict.fromkeys([*saved, *filter(None, [self.training])]))
+
+    @property
+    def model(self) -> str:
+        own = self.own
+        if self._chosen and self._chosen in (*own, *GENERAL):
+            return self._chosen
+        return own[-1] if own else DENOISERS["n2n"]
+
+    def choose(self, model: str) -> None:
+        self._chosen = model
+        self.state.select()
+
+    def sync(self) -> None:
+        self.show_saved(self._folder(self.model) if self.model in self.own else None)
+
+    def add_halves(self, even: Sequence[Path], odd: Sequence[Path]) -> None:
+        if self.state.project is None:
+            self.state.open(default_folder(even[0]))
+        project = self.state.project
+        assert project
+        self.state.start_task(
+            Work(
+                "Adding halves",
+                lambda: halves.find_wholes(project, even, odd),
+                lambda wholes: self.state.update(halves.with_halves(project, wholes)),
+            )
+        )
+
+    def import_model(self, path: Path) -> None:
+        card, arrays = read_model(path)
+        card.require("denoise")
+        name = self._unused(find_weights(path).stem)
+        write_model(RunFolder(self._folder(name), name).weights, card, arrays)
+        self.choose(name)
+
+    def start(self, options: dict[str, Any], method: str, teacher: str | None = None) -> None:
+        """With a `teacher`, the method is to distil that flavour."""
+        model: Any = DistillSettings if teacher else DenoiserSettings
+        title = options.get("title") or self._unused(method, numbered=True)
+        if title != self._unused(title):
+            raise TomoloopError(
+                f"A model or flavour is already called {title}. Choose another --title."
+            )
+        values = {**options, "method": method, "title": title, "output": self._folder(title)}
+        values = {name: value for name, value in values.items() if name in model.model_fields}
+        self._launch(model.parse(values, VIEWER_DEFAULTS).given(), teacher)
+
+    def resume(self) -> None:
+        project, title = self.state.current()[0], self.model
+        targets = read_settings(RunFolder(self._folder(title), title).settings).get("targets")
+        teachers = (
+            name
+            for entry in project.document.tomograms
+            for name, link in entry.flavours.items()
+            if targets and project.resolve(link).parts[-2:] == Path(targets[0]).parts[-2:]
+        )
+        teacher = next(teachers, None)
+        if targets is not None and teacher is None:
+            raise TomoloopError(f"The flavour that {title} learned from is gone. Train anew.")
+        self._launch({"title": title, "output": self._folder(title), "resume": True}, teacher)
+
+    def settings(self) -> DenoiseSettings:
+        """How the chosen model is run."""
+        project, model = self.state.current()[0], self.model
+        source = {"model": self._folder(model)} if model in self.own else {"method": GENERAL[model]}
+        output = project.folder / "denoised" / model
+        return DenoiseSettings.parse({**self.options, **source, "output": output})
+
+    def denoise(self, whole_project: bool = False) -> None:
+        (project, entry), model, settings = self.state.current(), self.model, self.settings()
+        if model == self.training:
+            raise TomoloopError("This denoiser is still learning. Stop it first.")
+        others = [other.name for other in project.document.tomograms] if whole_project else []
+        names = list(dict.fromkeys([entry.name, *others]))
+
+        def start() -> Job[Any]:
+            from tomoloop.tasks.denoise.project import denoise_project
+
+            return denoise_project(project, names, settings)
+
+        def on_event(event: Event) -> None:
+            if isinstance(event, Written):
+                self._set_flavour([event.name], model, event.paths[0])
+                self.state.say(f"{event.name} has the flavour {model}.")
+
+        self.state.start_task(Work("Denoising", start, on_event=on_event))
+
+    def on_end(self) -> None:
+        self.training = None
+        super().on_end()
+
+    def on_done(self, finished: Finished) -> None:
+        super().on_done(finished)
+        if finished.completed and self.model == finished.folder.name and not self.state.jobs[TASK]:
+            self.denoise()
+
+    def _launch(self, values: dict[str, Any], teacher: str | None) -> None:
+        project, _ = self.state.current()
+
+        def start(steering: Steering) -> Job[Finished]:
+            from tomoloop.tasks.denoise.project import train_in_project
+
+            return train_in_project(project, values, teacher, steering)
+
+        self.launch(start, bool(values.get("resume")))
+        self.training = self._chosen = values["title"]
+        # What its earlier weights made is no longer its result.
+        self._set_flavour(
+            [entry.name for entry in project.document.tomograms], values["title"], None
+        )
+
+    def _set_flavour(self, names: Sequence[str], flavour: str, path: Path | None) -> None:
+        project, document = self.state.current()[0], self.state.document
+        for name in names:
+            others = {k: v for k, v in document.tomogram(name).flavours.items() if k != flavour}
+            new = {flavour: project.link(path)} if path else {}
+            document = document.with_tomogram(name, flavours=others | new)
+        self.state.update(document)
+
+    def _folder(self, model: str) -> Path:
+        return self.state.current()[0].run_folder(model, "denoisers")
+
+    def _unused(self, stem: str, numbered: bool = False) -> str:
+        flavours = (name for entry in self.state.document.tomograms for name in entry.flavours)
+        taken = {
+            name.casefold() for name in (*self.own, *GENERAL, *flavours, *halves.HALVES, "main")
+        }
+        names = itertools.chain(
+            [] if numbered else [stem], (f"{stem}_{n}" for n in itertools.count(1))
+        )
+        return next(name for name in names if name.casefold() not in taken)

@@ -1,0 +1,1 @@
+"""Denoising and missing-wedge filling."""

@@ -1,0 +1,98 @@
+"""Where a denoiser's training and validation crops lie."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.io.arrays import Voxels
+from tomoloop.tasks.denoise.specimen import CELL
+
+MAX_HELD_OUT = 16
+ATTEMPTS = 50
+
+
+@dataclass(eq=False)
+class Recording:
+    """One tomogram to learn from."""
+
+    name: str
+    data_set: object
+    maps: Sequence[Voxels]
+    """Normalised: two halves, a single map, or a raw map and its target."""
+    specimen: NDArray[np.bool_]
+    tilt_range: tuple[float, float] = (-90, 90)
+    transfer: Any = None
+    """From a crop's shape to the magnitude of the CTF, where that is corrected."""
+    held_out: list[Region] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.shape = as_shape(self.maps[0].shape)
+        self.cells = np.argwhere(self.specimen)
+
+    def read(self, region: Region) -> Tensor:
+        """(maps, z, y, x). A volume that is smaller than the crop is mirrored."""
+        inside = region & Region.of(self.shape)
+        values = np.stack([one[inside.index] for one in self.maps])
+        return torch.from_numpy(inside.pad(values, region)).float()
+
+
+class CropSampler:
+    """Each data set gets as many crops as any other, and so does each tomogram within one."""
+
+    def __init__(self, recordings: Sequence[Recording], size: Shape, specimen: float) -> None:
+        self.size, self.specimen = size, specimen
+        self.data_sets = [
+            [one for one in recordings if one.data_set == key]
+            for key in dict.fromkeys(one.data_set for one in recordings)
+        ]
+
+    def draw(self, rng: np.random.Generator) -> tuple[Recording, Region]:
+        data_set = self.data_sets[rng.integers(len(self.data_sets))]
+        recording = data_set[rng.integers(len(data_set))]
+        for attempt in itertools.count():
+            centre = rng.uniform(0, recording.shape)
+            if rng.random() < self.specimen and attempt < ATTEMPTS:
+                centre = (
+                    recording.cells[rng.integers(len(recording.cells))] + rng.random(3)
+                ) * CELL
+            region = Region.around(centre, self.size).moved_into(recording.shape)
+            if not any((region & held).size for held in recording.held_out):
+                return recording, region
+        raise AssertionError
+
+    def hold_out(self, share: float, seed: int) -> list[tuple[Recording, Region]]:
+        """Crops along the tomograms' edges, where they cost training the least. Training never
+        sees a voxel of them."""
+        rng = np.random.default_rng(seed)
+        offers = [
+            [self._offers(one, share) for one in rng.permutation(np.array(data_set))]
+            for data_set in self.data_sets
+        ]
+        chosen = _in_turn([_in_turn(data_set) for data_set in offers])[:MAX_HELD_OUT]
+        for recording, region in chosen:
+            recording.held_out.append(region)
+        return chosen
+
+    def _offers(self, recording: Recording, share: float) -> list[tuple[Recording, Region]]:
+        _, rows, columns = np.floor_divide(recording.shape, self.size)
+        if rows < 2 or rows * columns < 4:
+            return []
+        row = []
+        for x in np.arange(min(columns, np.ceil(share * rows * columns))) * self.size[2]:
+            column = Region.of((recording.shape[0], *self.size[1:]), (0, 0, x)).coarsened(CELL)
+            filled = recording.specimen[column.index].sum((1, 2)) + 1e-3
+            z = round(np.average(np.arange(len(filled)), weights=filled) * CELL[0])
+            region = Region.of(self.size, (z - self.size[0] // 2, 0, x))
+            row.append((recording, region.moved_into(recording.shape)))
+        return row
+
+
+def _in_turn(lists: Sequence[Sequence[Any]]) -> list[Any]:
+    return [item for turn in itertools.zip_longest(*lists) for item in turn if item is not None]
