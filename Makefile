@@ -1,14 +1,16 @@
 PYTHON ?= python3
 # The release that the tests and benchmarks ran on. Any from 2.11 works.
 TORCH ?= torch==2.13.0
+TORCH_WITH_VISION ?= torch==2.14.1 torchvision==0.29.1
 
+ENCODERS := .venv-encoders
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 ifeq ($(shell uname),Linux)
 ON_SCREEN := xvfb-run -a -s "-screen 0 1600x1000x24"
 endif
 
-.PHONY: demo test install lint
+.PHONY: demo test test-encoders install lint
 
 demo: $(INSTALLED)
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then sh scripts/system-packages.sh viewer; fi
@@ -17,6 +19,11 @@ demo: $(INSTALLED)
 test: lint
 	@sh scripts/system-packages.sh tests
 	$(ON_SCREEN) $(BIN)/pytest
+	$(MAKE) test-encoders
+
+# The encoders need torchvision, so they get an environment with a torch that it fits.
+test-encoders: $(ENCODERS)/.installed
+	$(ENCODERS)/bin/pytest tests/encoders
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -30,4 +37,10 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[gui,dev]"
+	touch $@
+
+$(ENCODERS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(ENCODERS)
+	$(ENCODERS)/bin/pip install --quiet $(TORCH_WITH_VISION) pytest hypothesis --editable ".[encoders]"
+	$(ENCODERS)/bin/python -c "import segmentation_models_pytorch"
 	touch $@

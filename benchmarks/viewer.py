@@ -73,9 +73,17 @@ def train(panel: Any, simulation: Simulation, what: str, minutes: float) -> None
     slowest = max(np.diff(times).max(initial=0) for times in by_part.values())
     report(f"longest wait of any one part of the view, {what}", f"{slowest:.1f} s")
     report_waits(f"training, {what}", gaps)
-    started = time.perf_counter()
+    watched, started = workspace.training.step.number, time.perf_counter()
     report_waits(f"predicting, {what}", spin(lambda: not workspace.state.jobs[TASK]))
     report(f"segmenting, {what}", f"{time.perf_counter() - started:.1f} s")
+    folder, options = workspace.state.project.folder, {"minutes": minutes, "steps_per_epoch": 50}
+    steps: list[Any] = []
+    tomoloop.train(
+        project=folder, title="plain", output=fresh("plain"), on_event=steps.append, **options
+    )
+    plain = sum(isinstance(event, tomoloop.events.Step) for event in steps)
+    cost = f"{1 - watched / plain:.1%} ({watched} steps, against {plain} without a viewer)"
+    report(f"throughput lost to plots and previews, {what}", cost, "≤ 5%")
 
 
 def main() -> None:
@@ -93,7 +101,7 @@ def main() -> None:
     panel.open([project.folder])
     viewer.dims.set_current_step(0, 40)  # Not one of the painted slices.
     spin(lambda: False, 1)
-    train(panel, simulation, "96x256x256", 1)
+    train(panel, simulation, "96x256x256", 0.6)
 
     started = time.perf_counter()
     panel.open([large])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tomoloop.engine.batch import BatchResult
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Event, Finished, Listener, Notice, run
+from tomoloop.events import Event, Listener, Notice, run
 from tomoloop.io.documents import read_settings
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import find_volumes, open_source
@@ -75,7 +75,7 @@ def train(
     stop: threading.Event | None = None,
     on_event: Listener = _log,
     **options: Any,
-) -> Finished:
+) -> Any:
     """Train on sets until the budget is spent or `stop` is set. See `TrainSettings`."""
     settings = _parse(TrainSettings, config, options, data=data)
     return run(training.train(settings, stop), on_event)
@@ -89,7 +89,7 @@ def train_denoiser(
     stop: threading.Event | None = None,
     on_event: Listener = _log,
     **options: Any,
-) -> Finished:
+) -> Any:
     """Train a denoiser on halves or, with `data`, on single maps. See `DenoiserSettings`."""
     settings = _parse(DenoiserSettings, config, options, even=even, odd=odd)
     return run(denoiser_training.train_denoiser(settings, stop), on_event)
@@ -103,7 +103,7 @@ def distill(
     stop: threading.Event | None = None,
     on_event: Listener = _log,
     **options: Any,
-) -> Finished:
+) -> Any:
     """Train a general denoiser on raw and denoised pairs. See `DistillSettings`."""
     settings = _parse(DistillSettings, config, options, data=data, targets=targets)
     return run(denoiser_training.distill(settings, stop), on_event)

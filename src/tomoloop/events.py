@@ -1,6 +1,6 @@
 """What a job tells its listeners. Events are frozen, so they can cross threads."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +52,14 @@ class Preview:
 
 
 @dataclass(frozen=True)
+class Glimpse:
+    """One training patch as RGB pictures: the image, its target and the prediction."""
+
+    source: str
+    panels: Sequence[Any]
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """The weights file now holds a better model."""
 
@@ -85,7 +93,9 @@ class Failed:
     message: str
 
 
-Event = Notice | Progress | Step | Epoch | Preview | Checkpoint | Finished | Written | Failed
+Event = (
+    Notice | Progress | Step | Epoch | Preview | Glimpse | Checkpoint | Finished | Written | Failed
+)
 Listener = Callable[[Event], object]
 
 Result = TypeVar("Result")

@@ -41,9 +41,12 @@ def test_segmenting_by_name_downloads_once_and_then_works_offline(
 def test_list_download_and_set(hub, capsys, tmp_path):
     for line in ("set --cache-directory models", "download ribosome", "list"):
         assert main(line.split()) == 0
-    listing = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[-4:-1]]
+    listing = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[-7:-1]]
     assert listing == [
+        "ddw_direct not downloaded",
+        "iso_direct not downloaded",
         "membrane 3d not downloaded",
+        "n2n_direct not downloaded",
         "nucleus 2D (Ais) only: cannot be run",
         "ribosome v1 downloaded",
     ]

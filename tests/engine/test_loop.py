@@ -1,5 +1,6 @@
 import csv
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,19 +10,22 @@ from tomoloop import TomoloopError
 from tomoloop.engine.devices import choose_device
 from tomoloop.engine.loop import Trainer
 from tomoloop.events import Checkpoint, Epoch, Step, run
+from tomoloop.io.atomic import write_text
+from tomoloop.io.runs import RunFolder
 from tomoloop.settings import LoopSettings
 
 
 class SetClassifier:
     """Nothing like segmentation: batches are lists of point sets, and the network has dropout."""
 
-    best_by = "loss"
+    best_by, score, cure = "loss", "accuracy", "Try harder."
 
     def __init__(self):
         torch.manual_seed(0)
         self.network = nn.Sequential(
             nn.Linear(2, 16, bias=False), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 1)
         )
+        self.encoder = self.network[:1]
         self.count, self.saved, self.spoil = 8, [], lambda: 0
 
     def training_batch(self, rng):
@@ -54,7 +58,7 @@ class SetClassifier:
 
     def save(self, weights):
         self.saved.append(weights)
-        weights.write_text("weights")
+        write_text(weights, "weights")
 
 
 def start(task, stop=None, **settings):
@@ -142,3 +146,103 @@ def test_one_folder_takes_one_process(heard):
 def test_an_absent_device_is_an_error(wanted):
     with pytest.raises(TomoloopError, match=f"--gpu {wanted}.*cpu"):
         choose_device(wanted)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "left"), [("hold", 1 / 2.4), ("cosine", 0.1464), ("linear", 0.25), ("constant", 1)]
+)
+def test_schedules(schedule, left, heard):
+    options = {"lr_start": 0.011, "lr_end": 0.001, "steps_per_epoch": 1, "checkpoint_every": 0}
+    history = heard.run(start(SetClassifier(), epochs=28, schedule=schedule, **options)).history
+    assert history[21].learning_rate == pytest.approx(0.001 + 0.01 * left, rel=1e-3)
+
+
+@pytest.mark.parametrize(("optimiser", "state"), [("sgd", "momentum_buffer"), ("adamw", "exp_avg")])
+def test_other_optimisers_learn_and_resume(optimiser, state, heard):
+    options, stop = {"epochs": 4, "optimiser": optimiser, "lr_start": 0.05}, threading.Event()
+    expected = heard.run(start(SetClassifier(), output="whole", **options)).history[-1]
+    assert expected.training["accuracy"] > 0.9
+    run(start(SetClassifier(), stop, **options), lambda e: isinstance(e, Epoch) and stop.set())
+    assert any(state in name for name in RunFolder(Path("run"), "run").load()[1])
+    assert (
+        heard.run(start(SetClassifier(), resume=True, **options)).history[-1].training
+        == expected.training
+    )
+
+
+def test_checkpoints_are_periodic_and_few(heard):
+    heard.run(start(SetClassifier(), epochs=9, checkpoint_every=2, keep_checkpoints=2))
+    assert sorted(file.stem[-2:] for file in Path("run/checkpoints").iterdir()) == ["06", "08"]
+
+
+def with_losses(losses, score=1.0):
+    """A task whose epochs report these (training, validation) losses."""
+    task, values = SetClassifier(), iter(value for pair in losses for value in reversed(pair))
+    task.metrics = lambda tally: {"loss": next(values), "accuracy": score}
+    return task
+
+
+def unfreezing_step(task, heard, **options):
+    """The last step that left the encoder as it was."""
+    first, changed = task.encoder[0].weight.clone(), []
+
+    def listen(event):
+        heard(event)
+        if isinstance(event, Step):
+            changed.append(not torch.equal(task.encoder[0].weight, first))
+
+    run(
+        start(
+            task,
+            epochs=100,
+            steps_per_epoch=1,
+            freeze="first",
+            unfreeze_window=2,
+            checkpoint_every=0,
+            **options,
+        ),
+        listen,
+    )
+    return changed.index(True)
+
+
+@pytest.mark.parametrize(
+    ("flat_from", "options", "step"),
+    [
+        (0, {}, 7),
+        (7, {}, 11),
+        (99, {}, 15),
+        (99, {"unfreeze_gain": 0.5}, 7),
+        (0, {"unfreeze_earliest": 0}, 4),
+        (99, {"unfreeze_latest": 0.3}, 30),
+    ],
+)
+def test_the_encoder_is_freed_when_the_loss_flattens(flat_from, options, step, heard):
+    task = with_losses([(0.9 ** min(epoch, flat_from), 1) for epoch in range(100)])
+    assert unfreezing_step(task, heard, **options) == step
+    assert Path("run/checkpoints/frozen.safetensors").exists()
+    epochs = heard.of(Epoch)
+    assert [epoch.number for epoch in epochs] == list(range(1, 101))
+    assert max(epoch.learning_rate for epoch in epochs[step:]) == pytest.approx(1e-4)
+
+
+def test_the_second_rate_is_never_above_the_first(heard):
+    unfreezing_step(SetClassifier(), heard, lr_start=1e-3, lr_unfrozen=0.5)
+    assert max(epoch.learning_rate for epoch in heard.of(Epoch)) == pytest.approx(1e-3)
+
+
+def test_a_collapse_stops_the_run_before_it_unfreezes(heard):
+    with pytest.raises(TomoloopError, match=r"accuracy has been zero for 8 epochs.*Try harder"):
+        unfreezing_step(with_losses([(1, 1)] * 100, score=0), heard)
+    assert "encoder trains" not in heard.text
+    resumed = start(
+        with_losses([(1, 1)] * 100, 0), epochs=10, steps_per_epoch=1, resume=True, collapse_after=0
+    )
+    assert heard.run(resumed).completed
+
+
+@pytest.mark.parametrize("slope", [0, 0.2])
+def test_overfitting_is_pointed_out_once(slope, heard):
+    task = with_losses([(1 / epoch, 1 + slope * abs(epoch - 2)) for epoch in range(1, 10)])
+    heard.run(start(task, epochs=9, steps_per_epoch=1))
+    assert heard.text.count("overfitting: since epoch 2") == bool(slope)

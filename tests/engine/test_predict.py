@@ -11,10 +11,11 @@ from tomoloop.engine.predict import Predictor
 from tomoloop.engine.tiling import ExactTiling, OverlapTiling, best_tile, tiles
 from tomoloop.events import run
 from tomoloop.geometry import Region
-from tomoloop.networks.plan import PRESETS, plan_unet
+from tomoloop.networks.plan import PRESETS, Data, plan
 from tomoloop.networks.unet import UNet
 from tomoloop.ops.orient import ORIENTATIONS
 from tomoloop.ops.resample import Resampler
+from tomoloop.settings.design import DesignSettings
 
 
 @dataclass
@@ -86,7 +87,7 @@ sizes = st.tuples(st.integers(1, 40), st.integers(1, 70), st.integers(1, 70))
 )
 def test_tiled_equals_untiled(shape, crop, tta, zoom):
     torch.manual_seed(0)
-    network = UNet(plan_unet(PRESETS["small"], crop, (1, 1, 1), 3)).eval()
+    network = UNet(plan(DesignSettings(), "small", Data(crop, 1, 3), PRESETS, crop)[1]).eval()
     image = Image(torch.randn(1, *shape), tuple(int(np.ceil(n * zoom)) for n in shape))
     whole, tiled = (
         predict(network, image, tile, tta=tta, smallest=crop) for tile in ((99,) * 3, (13, 22, 27))

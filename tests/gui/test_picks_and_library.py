@@ -97,8 +97,10 @@ def test_a_library_model_is_downloaded_run_fine_tuned_and_kept(user, hub, public
     user.drag((30, 30))
     user.key(Qt.Key.Key_Q)
     user.drag((30, 30))
-    user.workspace.training.start(
-        {"epochs": 1, "steps_per_epoch": 2, "size": "32x32x32"}, "ribosome"
+    user.workspace.training.train(
+        user.workspace.training.settings(
+            {"epochs": 1, "steps_per_epoch": 2, "size": "32x32x32"}, "ribosome"
+        )
     )
     user.finish()
     assert "A unet-membrain network" in user.log

@@ -122,7 +122,7 @@ viewer = napari.Viewer()
 _, panel = viewer.window.add_plugin_dock_widget("tomoloop", "All steps")
 panel.open([pathlib.Path(sys.argv[1])])
 workspace = panel.workspace
-workspace.training.start({"size": "16x32x32", "steps_per_epoch": 5})
+workspace.training.train(workspace.training.settings({"size": "16x32x32", "steps_per_epoch": 5}))
 def check():
     if workspace.training.epochs:
         timer.stop()
@@ -200,7 +200,7 @@ def test_a_copied_project_shows_its_results_but_never_those_of_older_weights(
     user, sample, tmp_path
 ):
     user.panel.open([sample])
-    user.workspace.training.start(QUICK | {"epochs": 1})
+    user.workspace.training.train(user.workspace.training.settings(QUICK | {"epochs": 1}))
     user.finish()
     copy = shutil.copytree(sample, tmp_path / "copy")
     (copy / "runs/model_1/model_1.safetensors").touch()

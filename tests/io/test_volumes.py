@@ -130,10 +130,13 @@ def test_gzip_and_tiff_written_slice_by_slice(save, tmp_path):
         assert np.array_equal(read_volume(tmp_path / name).data, RAMP)
 
 
-def test_colour_is_refused(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros((8, 8, 3), np.uint8))
-    with pytest.raises(TomoloopError, match="colour"):
-        read_volume(tmp_path / "a.tif")
+def test_colour_becomes_channels_which_are_not_written_as_their_mean(tmp_path, rng):
+    colours = rng.integers(256, size=(8, 9, 3), dtype=np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", colours)
+    volume = read_volume(tmp_path / "a.tif")
+    assert np.array_equal(np.stack(volume.channels, -1)[0], colours)
+    with pytest.raises(TomoloopError, match="several channels"):
+        write_volume(tmp_path / "b.mrc", volume)
 
 
 def test_public_files(public_data):

@@ -4,15 +4,16 @@ import torch
 
 from tomoloop.geometry import Region
 from tomoloop.networks.layers import for_prediction
-from tomoloop.networks.plan import MIN_CELLS, PRESETS, default_crop, fit_crop, plan_unet
+from tomoloop.networks.plan import MIN_CELLS, PRESETS, Data, plan
 from tomoloop.networks.unet import UNet
+from tomoloop.settings.design import DesignSettings
 
 CUBIC = (10, 10, 10)
 
 
 def small(crop=(32, 64, 64), voxel_size=CUBIC):
     torch.manual_seed(0)
-    return UNet(plan_unet(PRESETS["small"], crop, voxel_size, 2))
+    return UNet(plan(DesignSettings(), "small", Data(crop, 1, 2, voxel_size), PRESETS, crop)[1])
 
 
 @pytest.mark.parametrize("arch", PRESETS)
@@ -20,9 +21,8 @@ def small(crop=(32, 64, 64), voxel_size=CUBIC):
     "box", [(128, 128, 128), (20, 256, 256), (3, 300, 300), (1, 90, 70), (17, 19, 23), (2, 3, 3)]
 )
 def test_every_plan_fits_its_crop_and_never_convolves_a_sliver(arch, box):
-    crop = default_crop(PRESETS[arch], box, CUBIC)
-    spec = plan_unet(PRESETS[arch], crop, CUBIC, 2)
-    cells = crop = fit_crop(crop, spec)
+    crop, spec = plan(DesignSettings(), arch, Data(box, 1, 2, CUBIC), PRESETS, None)
+    cells = crop
     assert all(np.less_equal(crop, box))
     for level in spec.levels:
         cells = np.divide(cells, level.stride)

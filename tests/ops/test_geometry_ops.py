@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tomoloop.geometry import Region
-from tomoloop.ops.augment import augment, warp
+from tomoloop.ops.augment import Dice, augment, warp
 from tomoloop.ops.orient import ORIENTATIONS
 from tomoloop.ops.resample import Resampler, resampled_shape
+from tomoloop.settings.augmentation import VolumeAugmentSettings
 
 shapes = st.tuples(*[st.integers(2, 24)] * 3)
 
@@ -66,9 +67,10 @@ def test_a_quarter_turn_is_exact_and_what_comes_from_outside_is_ignored():
 
 @pytest.mark.parametrize("shape", [(24, 32, 32), (8, 40, 24)])
 def test_labels_follow_their_image_and_a_sheet_stays_level(shape, rng):
+    settings = VolumeAugmentSettings()
     labels = torch.zeros(32, 1, *shape, dtype=torch.uint8)
     labels[:, :, shape[0] // 4 : shape[0] // 2, 4:20, 2:] = 1
-    images, moved = augment(labels * 10.0, labels.clone(), (10, 10, 10), rng)
+    images, moved = augment(labels * 10.0, labels.clone(), settings, Dice(settings, 32, rng))
     known = moved != 2
     assert ((images > 5) == (moved == 1))[known].float().mean() > 0.99
     assert ((moved == 1).any(4).any(3).sum(2) < 0.7 * shape[0]).all()

@@ -9,13 +9,56 @@ from torch.nn import functional
 from tomoloop.geometry import Region
 from tomoloop.ops import losses, metrics
 from tomoloop.ops.components import without_small_objects
+from tomoloop.settings.training import LossSettings
+
+
+def loss_of(logits, labels, exclusive=False, **settings):
+    loss = losses.Loss(LossSettings(**settings), list("abc"), exclusive)
+    return loss(loss.tally(logits, labels))
+
+
+@pytest.fixture
+def classes():
+    """Logits, class numbers and one-hot labels of three exclusive classes."""
+    torch.manual_seed(0)
+    numbers = torch.randint(4, (2, 50))
+    return torch.randn(2, 3, 50), numbers, functional.one_hot(numbers).movedim(2, 1)[:, 1:].byte()
+
+
+def test_exclusive_cross_entropy_is_torchs_with_class_weights(classes):
+    logits, numbers, labels = classes
+    ours = loss_of(logits, labels, True, dice=0, class_weights="a=3,c=0.5")
+    weights = torch.tensor([1, 3, 1, 0.5])
+    theirs = functional.cross_entropy(
+        functional.pad(logits, (0, 0, 1, 0)), numbers, weights, reduction="none"
+    )
+    torch.testing.assert_close(ours, theirs.mean())
+
+
+def test_an_exclusive_class_without_labels_is_not_taken_for_background():
+    labels = torch.tensor([0, 2, 2], dtype=torch.uint8).view(1, 3, 1)
+    assert loss_of(torch.tensor([-9.0, 9, -9]).view(1, 3, 1), labels, True, dice=0) < 1e-3
+    assert loss_of(torch.tensor([9.0, -9, -9]).view(1, 3, 1), labels, True, dice=0) > 8
+
+
+def test_focal_generalised_dice_and_the_penalty_follow_their_formulas(classes):
+    logits, _, labels = classes
+    p, y, off = logits.sigmoid(), labels.float(), {"bce": 0, "dice": 0}
+    right = p * y + (1 - p) * (1 - y)
+    focal = (-((1 - right) ** 3) * right.log()).mean()
+    w = 1 / y.sum((0, 2)) ** 2
+    generalised = 1 - 2 * (w * (p * y).sum((0, 2))).sum() / (w * (p + y).sum((0, 2))).sum()
+    torch.testing.assert_close(loss_of(logits, labels, focal=2, focal_gamma=3, **off), 2 * focal)
+    torch.testing.assert_close(loss_of(logits, labels, generalised_dice=1, **off), generalised)
+    penalty = loss_of(logits, labels, logit_penalty=0.1) - loss_of(logits, labels)
+    torch.testing.assert_close(penalty, 0.1 * logits.square().mean())
 
 
 def test_the_loss_and_its_gradient_match_autograd():
     torch.manual_seed(0)
     logits = (3 * torch.randn(2, 3, 4, 5, 6)).requires_grad_()
     labels = torch.randint(3, logits.shape, dtype=torch.uint8)
-    ours = losses.bce_dice(losses.tally(logits, labels), bce=0.7, dice=1.3)
+    ours = loss_of(logits, labels, bce=0.7, dice=1.3)
     expected = 0
     for feature in range(3):
         known = labels[:, feature] != 2
@@ -32,7 +75,7 @@ def test_precision_and_recall_count_only_supervised_voxels():
     logits = torch.tensor([9.0, 9, -9, -9, 9])
     labels = torch.tensor([1, 0, 1, 1, 2], dtype=torch.uint8)
     precision, recall = losses.precision_recall(
-        losses.tally(logits.view(1, 1, -1), labels.view(1, 1, -1))
+        losses.Loss(LossSettings(), "a").tally(logits.view(1, 1, -1), labels.view(1, 1, -1))
     )
     assert (precision.item(), recall.item()) == pytest.approx((1 / 2, 1 / 3))
 

@@ -180,7 +180,7 @@ def test_an_easymode_set_with_one_slice_per_box_teaches_a_model(
 
 def test_sets_that_do_not_fit_in_memory_give_the_same_model(training_set, monkeypatch, heard):
     cached = tomoloop.train(training_set, title="cached", **BRIEF)
-    monkeypatch.setattr("tomoloop.tasks.segment.examples.CACHE_SHARE", 0)
+    monkeypatch.setattr("tomoloop.tasks.segment.examples.fits_in_memory", lambda size: False)
     streamed = tomoloop.train(training_set, title="streamed", on_event=heard, **BRIEF)
     assert "stay on disk" in heard.text
     assert digest(read_model(streamed.weights)[1]) == digest(read_model(cached.weights)[1])

@@ -27,6 +27,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "train-denoiser": commands.train_denoiser,
     "denoise": commands.denoise,
     "distill": commands.distill,
+    "curves": commands.curves,
     "list": library.list_models,
     "download": library.download,
     "add": library.add,

@@ -1,5 +1,7 @@
 """The headless commands. Each returns its exit status."""
 
+from pathlib import Path
+
 from tomoloop.cli.flags import command
 from tomoloop.settings import (
     DenoiserSettings,
@@ -85,3 +87,20 @@ def distill(settings: DistillSettings) -> int:
     from tomoloop.tasks.denoise.train import distill
 
     return show_training(lambda stop: distill(settings, stop))
+
+
+def curves(*runs: Path, output: Path = Path("curves")) -> None:
+    """Write the curves of runs, which may still be going on, as CSV and PNG.
+
+    Parameters
+    ----------
+    runs
+        Run folders.
+    output
+        The name of both files, without its ending.
+    """
+    from tomoloop.io.curves import write_curves
+    from tomoloop.io.runs import read_log
+
+    logs = {str(run): read_log(run) for run in runs or [Path()]}
+    print("Wrote {} and {}".format(*write_curves(logs, output)))

@@ -2,17 +2,27 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
 from tomoloop.settings import Settings
+from tomoloop.settings.augmentation import Chance
 from tomoloop.settings.base import flag, unwrapped
 
-METAVARS = {Path: "PATH", int: "N", float: "X", tuple: "ZxYxX", list: "...", dict: "..."}
+METAVARS = {
+    Path: "PATH",
+    int: "N",
+    float: "X",
+    tuple: "ZxYxX",
+    list: "...",
+    dict: "...",
+    Chance: "P[:MIN,MAX]",
+}
+BARE_PREVIEW = 30  # crops, as in easymode
 
 
 def command(
@@ -28,6 +38,8 @@ def command(
         def call(*words: str, config: Path | None = None, **flags: Any) -> int:
             from tomoloop.io.documents import read_settings
 
+            if "preview" in flags:
+                flags["preview"] = flags["preview"][-1] if flags["preview"] else BARE_PREVIEW
             if positional and words:
                 flags[positional] = list(words)
             return function(model.parse(flags, read_settings(config) if config else {}))
@@ -38,7 +50,7 @@ def command(
         )
         parameters = [
             *([_words(positional, fields.pop(positional))] if positional else []),
-            *(_flag(name, field) for name, field in fields.items()),
+            *(_flag(name, field, model.section_of(name)) for name, field in fields.items()),
             _keyword("config", Annotated[Path | None, config_help], None),
         ]
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -55,13 +67,17 @@ def _rank(name: str, field: FieldInfo) -> int:
     return inputs.index(name) if name in inputs else 3 if field.is_required() else 4
 
 
-def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+def _flag(name: str, field: FieldInfo, section: str) -> inspect.Parameter:
     annotation = unwrapped(field.annotation)
     kind = get_origin(annotation) or annotation
     text = " ".join((field.description or "").split())
+    group = None if section == Settings.section else _group(section)
     if kind is bool:
         switch = Parameter(
-            help=text, negative=flag(f"no_{name}") if field.default else (), show_default=False
+            help=text,
+            group=group,
+            negative=flag(f"no_{name}") if field.default else (),
+            show_default=False,
         )
         return _keyword(name, Annotated[bool, switch], field.default)
     if kind is Literal:
@@ -70,11 +86,20 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
         text += " **Required.**"
     elif field.default_factory is None and field.default is not None:
         text += f" Default: {field.default}."
-    several = kind in (list, dict)
+    several = kind in (list, dict) or name == "preview"
     option = Parameter(
-        help=text, consume_multiple=several, metavar=METAVARS.get(kind, "TEXT"), json_list=False
+        help=text,
+        group=group,
+        consume_multiple=several,
+        metavar=METAVARS.get(kind, "TEXT"),
+        json_list=False,
     )
     return _keyword(name, Annotated[list[str] | None if several else str | None, option], None)
+
+
+@cache
+def _group(section: str) -> Group:
+    return Group.create_ordered(section)
 
 
 def _words(name: str, field: FieldInfo) -> inspect.Parameter:

@@ -86,7 +86,8 @@ def show_training(start: Callable[[threading.Event], Job[Finished]]) -> int:
         received.append(number)
         stop.set()
 
-    return 0 if show(start(stop), on_signal).completed else 128 + received[0]
+    result = show(start(stop), on_signal)
+    return 128 + received[0] if isinstance(result, Finished) and not result.completed else 0
 
 
 def show_batch(job: "Job[BatchResult]") -> int:

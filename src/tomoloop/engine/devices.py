@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import psutil
 import torch
 
 from tomoloop.errors import TomoloopError
@@ -27,7 +28,17 @@ class Device:
         return torch.autocast(self.handle.type, dtype if mixed else None, enabled=mixed)
 
     def place(self, network: Network) -> Network:
-        return network.to(self.handle).to(memory_format=self._memory_format)  # type: ignore[call-overload]
+        for weight in network.to(self.handle).parameters():
+            if weight.ndim == 5:
+                weight.data = weight.data.to(memory_format=self._memory_format)
+            elif weight.ndim == 4 and self.handle.type != "mps":
+                weight.data = weight.data.to(memory_format=torch.channels_last)
+        return network
+
+    def free_memory(self) -> int:
+        if self.handle.type == "cuda":
+            return torch.cuda.mem_get_info(self.handle)[0]
+        return int(psutil.virtual_memory().available)
 
     def lay_out(self, batch: torch.Tensor) -> torch.Tensor:
         """Arrange a (batch, channels, z, y, x) input as the fastest kernels want it."""

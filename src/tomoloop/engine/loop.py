@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tomoloop.engine import health, mail, phases
 from tomoloop.engine.devices import Device, is_out_of_memory
-from tomoloop.engine.optimiser import Optimiser, schedule
+from tomoloop.engine.optimiser import Optimiser
 from tomoloop.engine.tensors import to_arrays, to_tensors
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Checkpoint, Epoch, Finished, Job, Notice, Step
 from tomoloop.io.runs import RunFolder, RunState
 from tomoloop.settings import LoopSettings
-from tomoloop.settings.training import DEFAULT_MINUTES
 
 Batch = TypeVar("Batch")
 
@@ -32,6 +32,18 @@ class Task(Protocol[Batch]):
     @property
     def best_by(self) -> str:
         """The weights with the lowest validation "loss" are kept, or the highest of a metric."""
+
+    @property
+    def score(self) -> str | None:
+        """The metric that stays at zero if the run has collapsed."""
+
+    @property
+    def cure(self) -> str:
+        """What to change if it does."""
+
+    @property
+    def encoder(self) -> nn.Module:
+        """The part of the network that can be frozen."""
 
     def training_batch(self, rng: np.random.Generator) -> Batch:
         """Take all randomness from `rng`, and a resumed run will see the same batches."""
@@ -61,14 +73,19 @@ class Trainer(Generic[Batch]):
         self.keep_latest = keep_latest
         self.task, self.settings, self.device = task, settings, device
         self.folder = RunFolder(settings.folder, settings.title)
-        self.optimiser = Optimiser(task.network, device, muon=settings.optimiser != "adamw")
+        self.optimiser = Optimiser(task.network, device, settings.optimiser)
         self.state = RunState()
         self._epoch_tally: Tensor | None = None
         self._started = 0.0
+        self._warned = False
+        task.network.eval()
 
     def run(self, stop: threading.Event | None = None) -> Job[Finished]:
         """Train until the budget is spent or `stop` is set. Either way the run is saved."""
-        stop = stop or threading.Event()
+        job = self._run(stop or threading.Event())
+        return mail.reported(job, self.settings) if self.settings.email else job
+
+    def _run(self, stop: threading.Event) -> Job[Finished]:
         yield Notice(f"Training on {self.device.describe(self.device.training_dtype)}.")
         with self.folder.claim():
             if self.settings.resume:
@@ -96,13 +113,13 @@ class Trainer(Generic[Batch]):
     def _fraction(self) -> float:
         if self.settings.epochs:
             return self.state.step / (self.settings.epochs * self.settings.steps_per_epoch)
-        return self.state.elapsed / (60 * (self.settings.minutes or DEFAULT_MINUTES))
+        return self.state.elapsed / (60 * self.settings.budget_minutes)
 
     def _step(self) -> Job[None]:
         state = self.state
-        rate = schedule(state.step, self._fraction(), self.settings)
+        rate = phases.learning_rate(self.settings, state, self._fraction())
         try:
-            loss = self._update(rate)
+            loss = self.update(self.batch_at(state.step), rate)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -118,12 +135,31 @@ class Trainer(Generic[Batch]):
         if state.completed or state.step % self.settings.steps_per_epoch == 0:
             yield from self._end_epoch(rate)
 
-    def _update(self, rate: float) -> float:
+        if self.settings.freeze == "first" and not (state.unfrozen_at or state.completed):
+            # A loss that is flat because nothing is found is no reason to go on.
+            history = [] if health.epochs_at_zero(state.history, self.task.score) else state.history
+            if phases.time_to_unfreeze(self.settings, history, fraction):
+                yield from self._unfreeze(fraction)
+
+    def _unfreeze(self, fraction: float) -> Job[None]:
+        self.task.save(self.folder.frozen_weights)
+        self.state.unfrozen_at = self.state.step, fraction
+        self.task.network.eval()
+        self._checkpoint()
+        yield Notice(
+            f"The encoder trains from step {self.state.step}, at {fraction:.0%} of the budget."
+        )
+
+    def batch_at(self, step: int) -> Batch:
+        return self.task.training_batch(np.random.default_rng([self.settings.seed, step]))
+
+    def update(self, batch: Batch, rate: float) -> float:
+        """One step of the optimiser. Returns the loss."""
         if not self.task.network.training:
             self.task.network.train()
-        batch = self.task.training_batch(
-            np.random.default_rng([self.settings.seed, self.state.step])
-        )
+            if self.settings.freeze != "never":
+                learning = not phases.is_frozen(self.settings, self.state)
+                self.task.encoder.train(learning).requires_grad_(learning)
         with self.device.autocast(self.device.training_dtype):
             tally = self.task.tally(batch)
         loss = self.task.loss(tally)
@@ -161,10 +197,35 @@ class Trainer(Generic[Batch]):
         if improved:
             state.best_loss = loss
             self.task.save(self.folder.weights)
+        every, number = self.settings.checkpoint_every, len(state.history)
+        if every and number % every == 0:
+            self.task.save(self.folder.weights_after(number))
+            self.folder.prune(self.settings.keep_checkpoints)
         self._checkpoint()
         yield state.history[-1]
         if improved:
             yield Checkpoint(self.folder.weights)
+        yield from self._examine()
+
+    def _examine(self) -> Job[None]:
+        history, score = self.state.history, self.task.score
+        stuck = health.epochs_at_zero(history, score)
+        if 0 < self.settings.collapse_after <= stuck:
+            raise TomoloopError(
+                f"The {score} has been zero for {stuck} epochs, so the run is stopped and saved. "
+                f"{self.task.cure} To go on regardless, resume with --collapse-after 0."
+            )
+        if self.state.completed and stuck == len(history):
+            yield Notice(
+                f"The model finds nothing. Train for longer. {self.task.cure}", warning=True
+            )
+        if not (self._warned or self.keep_latest) and (best := health.overfitting_since(history)):
+            self._warned = True
+            yield Notice(
+                f"It is overfitting: since epoch {best.number} the validation loss has risen while "
+                "the training loss fell. The best weights are kept. Add data or augmentation.",
+                warning=True,
+            )
 
     def _scores(self, tally: Tensor) -> dict[str, float]:
         return {"loss": self._finite(self.task.loss(tally).item()), **self.task.metrics(tally)}

@@ -1,5 +1,6 @@
-"""Muon for a network's hidden weight matrices, and AdamW for its other parameters."""
+"""The optimisers and learning-rate schedules."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from tomoloop.engine.devices import Device
-from tomoloop.settings import LoopSettings
 
 WARM_UP_STEPS = 20
 DECAY_SHARE = 0.6
@@ -51,7 +51,10 @@ class Muon(torch.optim.Optimizer):
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, device: Device, muon: bool) -> None:
+    """Muon takes only a network's hidden weight matrices, and leaves the rest to AdamW."""
+
+    def __init__(self, network: nn.Module, device: Device, kind: str) -> None:
+        muon = kind in ("auto", "muon")
         # A layer with a bias is not followed by a norm, so the size of its steps matters.
         hidden = [
             layer.weight
@@ -60,9 +63,11 @@ class Optimiser:
         ]
         others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
         dtype = torch.bfloat16 if device.training_dtype == torch.bfloat16 else torch.float32
-        self.parts: dict[str, torch.optim.Optimizer] = {
-            "adamw": torch.optim.AdamW(others, betas=(0.9, 0.99), fused=True)
-        }
+        self.parts: dict[str, torch.optim.Optimizer] = (
+            {"sgd": torch.optim.SGD(others, momentum=0.9, nesterov=True)}
+            if kind == "sgd"
+            else {"adamw": torch.optim.AdamW(others, betas=(0.9, 0.99), fused=True)}
+        )
         if hidden:
             self.parts["muon"] = Muon(hidden, dtype)
         self.scaler = torch.amp.GradScaler(enabled=device.training_dtype == torch.float16)
@@ -91,7 +96,7 @@ class Optimiser:
         for path, value in tensors.items():
             name, index, key = path.split(".")
             weight = self.parts[name].param_groups[0]["params"][int(index)]
-            if name == "adamw" and value.shape == weight.shape:
+            if name != "muon" and value.shape == weight.shape:
                 # The fused kernel takes it for granted that state is laid out like its weight.
                 value = torch.empty_like(weight).copy_(value)
             saved[name]["state"].setdefault(int(index), {})[key] = value
@@ -100,11 +105,15 @@ class Optimiser:
 
 
 def default_rate(optimiser: str) -> float:
-    return 1e-3 if optimiser == "adamw" else 1e-2
+    return {"adamw": 1e-3, "sgd": 3e-2}.get(optimiser, 1e-2)
 
 
-def schedule(step: int, fraction: float, settings: LoopSettings) -> float:
+def schedule(kind: str, start: float, end: float, step: int, fraction: float) -> float:
     """The learning rate once `fraction` of the budget is spent."""
-    start = settings.lr_start or default_rate(settings.optimiser)
-    falling = settings.lr_end + (start - settings.lr_end) * min(1, (1 - fraction) / DECAY_SHARE)
-    return min(1, (step + 1) / WARM_UP_STEPS) * falling
+    left = {
+        "hold": min(1, (1 - fraction) / DECAY_SHARE),
+        "cosine": (1 + math.cos(math.pi * fraction)) / 2,
+        "linear": 1 - fraction,
+        "constant": 1,
+    }[kind]
+    return min(1, (step + 1) / WARM_UP_STEPS) * (end + (start - end) * left)

@@ -117,7 +117,7 @@ class Predictor:
     def _load(self, window: Any, kept: Any) -> Any:
         budget = CPU_TILE_BYTES
         if self.device.handle.type == "cuda":
-            budget = torch.cuda.mem_get_info(self.device.handle)[0] // 2
+            budget = self.device.free_memory() // 2
         turned_copies = 8 * (window + kept) * (len(self.orientations) > 1)
         return np.maximum((self.memory(window, kept) + turned_copies) / budget, window / MAX_WINDOW)
 

@@ -15,7 +15,7 @@ from tomoloop.geometry import as_vector
 from tomoloop.gui.display import POINT_LOOK, contrast_limits, placement
 from tomoloop.io.centres import centres_for, read_centres
 from tomoloop.io.labels import LabelVolume
-from tomoloop.io.segmentations import full_scale
+from tomoloop.io.segmentations import full_scale, holds_our_probabilities
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import SUFFIXES, read_volume, write_volume
 from tomoloop.simulate import simulate_tomogram
@@ -68,7 +68,19 @@ def _read_points(path: str) -> list[LayerData]:
 
 def _layer(volume: Volume) -> LayerData:
     options = {"name": volume.name, "metadata": {VOLUME: volume}, **placement(volume.voxel_size)}
-    if volume.stamp:
+    if volume.channels and not volume.indexed:
+        if volume.in_colour:
+            return (
+                np.stack([one[...] for one in volume.channels], -1),
+                options | {"rgb": True},
+                "image",
+            )
+        return (
+            np.stack([one[...] for one in volume.channels]),
+            options | {"channel_axis": 0},
+            "image",
+        )
+    if holds_our_probabilities(volume):
         limits = (0, full_scale(volume))
         return (
             volume.data,

@@ -1,7 +1,7 @@
 """Training denoisers on the project, and making their results flavours of its tomograms."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from tomoloop.settings import DenoiserSettings, DenoiseSettings, DistillSettings
 from tomoloop.tasks.steering import Steering
 
 GENERAL = {name: method for method, name in DENOISERS.items()}
+
+Training = DenoiserSettings | DistillSettings
 
 
 class Denoising(RunControl):
@@ -70,20 +72,36 @@ class Denoising(RunControl):
         write_model(RunFolder(self._folder(name), name).weights, card, arrays)
         self.choose(name)
 
-    def start(self, options: dict[str, Any], method: str, teacher: str | None = None) -> None:
-        """With a `teacher`, the method is to distil that flavour."""
-        model: Any = DistillSettings if teacher else DenoiserSettings
-        title = options.get("title") or self._unused(method, numbered=True)
-        if title != self._unused(title):
-            raise TomoloopError(
-                f"A model or flavour is already called {title}. Choose another --title."
-            )
-        values = {**options, "method": method, "title": title, "output": self._folder(title)}
-        values = {name: value for name, value in values.items() if name in model.model_fields}
-        self._launch(model.parse(values, VIEWER_DEFAULTS).given(), teacher)
+    def folders(self) -> list[Path]:
+        return list(map(self._folder, self.own))
 
-    def resume(self) -> None:
-        project, title = self.state.current()[0], self.model
+    def training_settings(
+        self, options: dict[str, Any], method: str, teacher: str | None
+    ) -> Training:
+        """With a `teacher`, the method is to distil that flavour."""
+        title = options.get("title") or self._unused(method, numbered=True)
+        if title not in self.own and title != self._unused(title):
+            raise TomoloopError(f"A flavour is already called {title}. Choose another --title.")
+        return self._parse({**options, "method": method, "title": title}, teacher, VIEWER_DEFAULTS)
+
+    def _parse(
+        self, values: dict[str, Any], teacher: str | None, defaults: dict[str, Any]
+    ) -> Training:
+        model = DistillSettings if teacher else DenoiserSettings
+        inputs = halves.denoiser_inputs(self.state.current()[0], teacher)
+        values = {**values, **inputs, "output": self._folder(values["title"])}
+        return model.parse({k: v for k, v in values.items() if k in model.model_fields}, defaults)
+
+    def builder(self, settings: Training) -> Callable[[], Job[Any]]:
+        def build() -> Job[Any]:
+            from tomoloop.tasks.denoise.project import trainer_for
+
+            return trainer_for(settings)
+
+        return build
+
+    def resume(self, title: str | None = None) -> None:
+        project, title = self.state.current()[0], title or self.model
         targets = read_settings(RunFolder(self._folder(title), title).settings).get("targets")
         teachers = (
             name
@@ -94,7 +112,7 @@ class Denoising(RunControl):
         teacher = next(teachers, None)
         if targets is not None and teacher is None:
             raise TomoloopError(f"The flavour that {title} learned from is gone. Train anew.")
-        self._launch({"title": title, "output": self._folder(title), "resume": True}, teacher)
+        self.train(self._parse({"title": title, "resume": True}, teacher, {}))
 
     def settings(self) -> DenoiseSettings:
         """How the chosen model is run."""
@@ -131,19 +149,19 @@ class Denoising(RunControl):
         if finished.completed and self.model == finished.folder.name and not self.state.jobs[TASK]:
             self.denoise()
 
-    def _launch(self, values: dict[str, Any], teacher: str | None) -> None:
+    def train(self, settings: Training) -> None:
         project, _ = self.state.current()
 
         def start(steering: Steering) -> Job[Finished]:
             from tomoloop.tasks.denoise.project import train_in_project
 
-            return train_in_project(project, values, teacher, steering)
+            return train_in_project(project, settings, steering)
 
-        self.launch(start, bool(values.get("resume")))
-        self.training = self._chosen = values["title"]
+        self.launch(settings, start)
+        self.training = self._chosen = settings.title
         # What its earlier weights made is no longer its result.
         self._set_flavour(
-            [entry.name for entry in project.document.tomograms], values["title"], None
+            [entry.name for entry in project.document.tomograms], settings.title, None
         )
 
     def _set_flavour(self, names: Sequence[str], flavour: str, path: Path | None) -> None:

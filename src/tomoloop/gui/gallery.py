@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from qtpy.QtGui import QIcon, QImage, QPixmap
+from qtpy.QtGui import QIcon
 
+from tomoloop.gui.widgets import as_pixmap
 from tomoloop.io.project.document import ProjectFile
 from tomoloop.io.segmentations import level
 from tomoloop.ops.metrics import threshold_index
@@ -56,9 +57,6 @@ def gallery_icons(
             if feature in document.feature_names:
                 colour = list(bytes.fromhex(document.feature(feature).colour[1:]))
                 rgb[summary.picture >= level(threshold) / 2] = colour
-        height, width = grey.shape
-        pixels = rgb.astype(np.uint8).tobytes()
-        image = QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888)
-        icons[name] = QIcon(pixmap := QPixmap.fromImage(image.copy()))
+        icons[name] = QIcon(pixmap := as_pixmap(rgb))
         icons[name].addPixmap(pixmap, QIcon.Mode.Selected)  # Or Qt would tint it.
     return icons

@@ -34,6 +34,11 @@ class Work:
     fraction: float | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
 
+    def abort(self) -> None:
+        """Close it at its next event, even if it could stop by itself."""
+        self.stop = None
+        self.cancelled.set()
+
     def cancel(self) -> None:
         self.cancelled.set()
         if self.stop:

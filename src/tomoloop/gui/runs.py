@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from qtpy.QtCore import QTimer
 
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Epoch, Event, Finished, Job, Listener, Step
+from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Listener, Step
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.state import TRAINING, State
 from tomoloop.io.runs import RunFolder, RunState
+from tomoloop.settings import LoopSettings
 from tomoloop.tasks.steering import Steering
 
 # Short epochs keep the plots moving, and training ends while the user is still at the screen.
@@ -31,6 +33,7 @@ class RunControl:
         self.steering = Steering()
         self.epochs: list[Epoch] = []
         self.step: Step | None = None
+        self.glimpse: Glimpse | None = None
         self.started: float | None = None
         self.saved = RunState(completed=True)
         """How far the chosen run had come when it was last saved."""
@@ -52,12 +55,37 @@ class RunControl:
         if folder and (run := RunFolder(folder, folder.name)).state.exists():
             self.saved = run.load()[0]
         if self.saved.history != self.epochs:
-            self.epochs, self.step, self.started = self.saved.history, None, None
+            self.epochs, self.step, self.started, self.glimpse = (
+                self.saved.history,
+                None,
+                None,
+                None,
+            )
 
-    def launch(self, start: Callable[[Steering], Job[Finished]], resume: bool) -> None:
+    @property
+    def ready(self) -> bool:
+        return self.state.entry is not None
+
+    def folders(self) -> list[Path]:
+        """Of the runs that there are."""
+        raise NotImplementedError
+
+    def builder(self, settings: Any) -> Callable[[], Job[Any]]:
+        """A job, to be started in a thread, that returns the trainer for these settings."""
+        raise NotImplementedError
+
+    def train(self, settings: Any) -> None:
+        raise NotImplementedError
+
+    def resume(self, title: str | None = None) -> None:
+        """By default, the chosen run."""
+        raise NotImplementedError
+
+    def launch(self, settings: LoopSettings, start: Callable[[Steering], Job[Finished]]) -> None:
         """`start` is called in the thread."""
         if self.state.jobs[TRAINING]:
             raise TomoloopError("Training is already running. Stop it first.")
+        self.show_saved(settings.folder if settings.resume else None)
         steering = self.steering = Steering()
         self._work = Work(
             "Starting",
@@ -68,12 +96,13 @@ class RunControl:
             steering.stop,
         )
         self.state.jobs.start(TRAINING, self._work)
-        self.epochs = list(self.saved.history) if resume else []
-        self.step, self.started = None, time.time()
+        self.step, self.started, self.glimpse = None, time.time(), None
         self._timer.start()
 
-    def resume(self) -> None:
-        raise NotImplementedError
+    def abort(self) -> None:
+        if self._work:
+            self.steering.paused = False
+            self._work.abort()
 
     def toggle_pause(self) -> None:
         self.steering.paused = not self.steering.paused
@@ -94,6 +123,9 @@ class RunControl:
             listener(event)
         if isinstance(event, Step):
             self.step = event
+        elif isinstance(event, Glimpse):
+            self.glimpse = event
+            self.state.touch()
         elif isinstance(event, Epoch):
             self.epochs = [*self.epochs, event]
             self.state.select()

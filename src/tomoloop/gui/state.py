@@ -23,8 +23,7 @@ LABELS = {
     "override_header_apix": "Voxel size",
     "apix": "Model voxel size",
     "arch": "Network",
-    "bce": "BCE weight",
-    "dice": "Dice weight",
+    "bce": "Cross-entropy",
     "gpu": "Device",
     "size": "Crop size",
     "tta": "Orientations",
@@ -33,6 +32,17 @@ LABELS = {
     "xla": "Compile",
     "tilt_apix": "Tilt pixel (Å)",
     "weights": "Start from",
+    "aug_flip": "All flips",
+    "aug_rot90": "Right angles",
+    "aug_rot_xy": "Turn",
+    "aug_rot_xz_yz": "Tilt",
+    "aug_mixup": "Empty box",
+    "aug_flavourmix": "Flavours",
+    "lr_unfrozen": "Unfrozen rate",
+    "smtp_server": "SMTP server",
+    "smtp_user": "SMTP user",
+    "email": "E-mail",
+    "email_every": "E-mail every",
     "iter": "Iterations",
     "cs": "Cs (mm)",
     "defocus": "Defocus (Å)",
@@ -42,7 +52,7 @@ LABELS = {
 
 
 def label_of(setting: str) -> str:
-    return LABELS.get(setting, setting.replace("_", " ").capitalize())
+    return LABELS.get(setting, setting.removeprefix("aug_").replace("_", " ").capitalize())
 
 
 def in_viewer_words(message: str) -> str:

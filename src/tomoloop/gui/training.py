@@ -1,8 +1,9 @@
 """Training a segmentation model on the project."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from tomoloop.errors import TomoloopError
 from tomoloop.events import Event, Finished, Job
 from tomoloop.gui.results import Results
 from tomoloop.gui.runs import VIEWER_DEFAULTS, RunControl
@@ -21,25 +22,36 @@ class Training(RunControl):
         project, run = self.state.project, self.results.run
         self.show_saved(project.run_folder(run) if project and run else None)
 
-    def start(self, options: dict[str, Any], parent: str | None = None) -> None:
+    def folders(self) -> list[Path]:
+        project = self.state.project
+        return [project.run_folder(run) for run in self.results.runs] if project else []
+
+    def settings(self, options: dict[str, Any], parent: str | None = None) -> TrainSettings:
         project, _ = self.state.current()
         title = options.get("title") or project.new_run_name()
         weights = {"weights": project.run_folder(parent)} if parent else {}
-        settings = TrainSettings.parse(
-            {**options, **weights, **self._where(title)}, VIEWER_DEFAULTS
-        )
-        if title in project.runs():
-            raise TomoloopError(f"There is already a model called {title}. Choose another --title.")
-        self._launch(settings)
+        return TrainSettings.parse({**options, **weights, **self._where(title)}, VIEWER_DEFAULTS)
 
-    def resume(self) -> None:
-        self._launch(TrainSettings.parse({**self._where(str(self.results.run)), "resume": True}))
+    def builder(self, settings: TrainSettings) -> Callable[[], Job[Any]]:
+        project, _ = self.state.current()
+
+        def build() -> Job[Any]:
+            from tomoloop.tasks.segment.train import segmentation_trainer
+
+            return segmentation_trainer(settings, project)
+
+        return build
+
+    def resume(self, title: str | None = None) -> None:
+        self.train(
+            TrainSettings.parse({**self._where(title or str(self.results.run)), "resume": True})
+        )
 
     def _where(self, title: str) -> dict[str, Any]:
         project, _ = self.state.current()
         return {"title": title, "project": project.folder, "output": project.run_folder(title)}
 
-    def _launch(self, settings: TrainSettings) -> None:
+    def train(self, settings: TrainSettings) -> None:
         project, _ = self.state.current()
 
         def start(steering: Steering) -> Job[Finished]:
@@ -47,7 +59,7 @@ class Training(RunControl):
 
             return train_live(project, settings, steering)
 
-        self.launch(start, settings.resume)
+        self.launch(settings, start)
         self.results.training = settings.title
         self.results.choose(settings.title)
 

@@ -1,5 +1,6 @@
 """Small building blocks for pages."""
 
+import html
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from qtpy import QtWidgets as qt
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
+from qtpy.QtGui import QColor, QIcon, QImage, QPainter, QPixmap
 from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
@@ -111,6 +112,54 @@ class Table(qt.QTableWidget):
         return self._keys[self.item(row, 0).data(Qt.ItemDataRole.UserRole)]
 
 
+class Pictures(qt.QWidget):
+    """A column of small RGB pictures with captions. It takes no room while it has none."""
+
+    EDGE = 84
+
+    def __init__(self, captions: Sequence[str]) -> None:
+        super().__init__()
+        self.labels = [qt.QLabel() for _ in captions]
+        pairs = zip(captions, self.labels, strict=True)
+        column = stack(
+            *(w for text, label in pairs for w in (Text(text, f"color: {GREY};"), label)), spacing=1
+        )
+        self.setLayout(row(column))
+        self.layout().setContentsMargins(0, 0, 0, 0)
+        self.setFixedWidth(self.EDGE)
+        self._shown: object = None
+        self.hide()
+
+    def show_pictures(self, pictures: Sequence[Any], source: str) -> None:
+        if pictures is self._shown:
+            return
+        self._shown = pictures
+        self.setVisible(bool(pictures))
+        self.setToolTip(f"<p>From {html.escape(source)}</p>")
+        for label, picture in zip(self.labels, pictures, strict=False):
+            label.setPixmap(
+                as_pixmap(picture).scaled(self.EDGE, self.EDGE, Qt.AspectRatioMode.KeepAspectRatio)
+            )
+
+
+def as_pixmap(rgb: Any) -> QPixmap:
+    height, width, _ = rgb.shape
+    pixels = rgb.astype("uint8").tobytes()
+    return QPixmap.fromImage(
+        QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
+    )
+
+
+def dialog(parent: qt.QWidget, title: str, *items: qt.QWidget) -> qt.QDialog:
+    """Shown without blocking. The first item takes the spare room."""
+    window = qt.QDialog(parent, windowTitle=title)
+    layout = qt.QVBoxLayout(window)
+    for item in items:
+        layout.addWidget(item, int(item is items[0]))
+    window.show()
+    return window
+
+
 def row(*items: qt.QWidget | str, stretch: Iterable[int] = ()) -> qt.QHBoxLayout:
     """Text becomes a label. The items at the positions in `stretch` take the spare room."""
     layout = qt.QHBoxLayout()
@@ -183,4 +232,9 @@ def ask_files(parent: qt.QWidget, title: str, suffixes: Sequence[str]) -> list[P
 
 def ask_folder(parent: qt.QWidget, title: str) -> Path | None:
     name = qt.QFileDialog.getExistingDirectory(parent, title)
+    return Path(name) if name else None
+
+
+def ask_new_file(parent: qt.QWidget, title: str, suffix: str) -> Path | None:
+    name, _ = qt.QFileDialog.getSaveFileName(parent, title, "", f"*{suffix}")
     return Path(name) if name else None

@@ -19,10 +19,11 @@ SETTINGS_VERSION = 1
 
 
 class Document(BaseModel):
-    """A JSON format of ours. Subclasses raise `format_version` when they change."""
+    """A JSON format of ours. Subclasses raise `newest_version` when they change."""
 
     model_config = ConfigDict(allow_inf_nan=False)
     kind: ClassVar[str]
+    newest_version: ClassVar[int] = 1
     format_version: int = 1
 
     @classmethod
@@ -35,7 +36,7 @@ class Document(BaseModel):
 
     @classmethod
     def check(cls, values: Mapping[str, Any], path: Path) -> Self:
-        _check_version(path, values, cls.model_fields["format_version"].default)
+        _check_version(path, values, cls.newest_version)
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -28,6 +28,10 @@ class LabelVolume:
     def read(cls, source: Source, like: Volume | None = None) -> "LabelVolume":
         """Read labels, which must have the shape of the volume `like`."""
         volume = open_source(source)
+        if volume.channels and not volume.indexed:
+            raise TomoloopError(
+                f"{volume} is in colour. Save labels as grey values, or with a palette."
+            )
         if like:
             require_same_shape(volume, like)
         values = label_values(volume)

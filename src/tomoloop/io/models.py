@@ -18,7 +18,7 @@ from tomoloop.io.atomic import staged
 from tomoloop.io.documents import Document, read_json
 from tomoloop.io.keras import read_keras
 from tomoloop.settings.denoising import Method, Microscope
-from tomoloop.settings.networks import ResidualSpec, UNetSpec
+from tomoloop.settings.networks import Spec, UNetSpec
 from tomoloop.settings.types import Angstrom, Feature, Size, as_feature
 
 WEIGHT_SUFFIXES = (".safetensors", ".h5", ".json", ".scnm")
@@ -57,12 +57,27 @@ class ModelCard(Scaled):
     features: list[Feature] = Field(min_length=1)
     normalization: Literal["global_mad", "global_std", "local"] = "global_mad"
     arch: str
-    network: UNetSpec | ResidualSpec = Field(discriminator="family")
+    network: Spec = Field(discriminator="family")
     crop: Size
     """What it trained on. Smaller volumes are mirrored up to this size."""
     method: Method | Literal["distill"] | None = None
     """How a denoiser of ours was trained."""
     ctf: CtfCorrection | None = None
+    exclusive: bool = False
+    """Whether its features compete in a softmax."""
+
+    @property
+    def channels(self) -> int:
+        return getattr(self.network, "in_channels", 1)
+
+    @property
+    def planar(self) -> bool:
+        return getattr(self.network, "slices", None) is not None
+
+    @property
+    def sees_locally(self) -> bool:
+        """Whether the network holds no statistic of its input."""
+        return isinstance(self.network, UNetSpec)
 
     def require(self, task: str) -> None:
         if self.task != task:

@@ -1,5 +1,6 @@
 """The run folder: best weights, log, settings and what resuming needs."""
 
+import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,15 +11,18 @@ from pydantic import ConfigDict, Field
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Epoch
-from tomoloop.io.documents import Document, read_settings, write_settings, write_table
+from tomoloop.io.documents import Document, read_settings, read_text, write_settings, write_table
 from tomoloop.io.models import Arrays, read_arrays, write_arrays
 from tomoloop.io.paths import matches
 from tomoloop.settings import LoopSettings
 from tomoloop.settings.base import flag
+from tomoloop.settings.loop import WatchSettings
+from tomoloop.settings.training import ToolSettings
 
 Loop = TypeVar("Loop", bound=LoopSettings)
 
-OF_ONE_START = {"resume", "output", "gpu"}
+OF_ONE_START = {"resume", "output", "gpu", *ToolSettings.model_fields}
+LOG = "training_log.csv"
 
 
 class RunState(Document):
@@ -30,6 +34,8 @@ class RunState(Document):
     elapsed: float = 0.0
     best_loss: float | None = None
     completed: bool = False
+    unfrozen_at: tuple[int, float] | None = None
+    """The step, and the share of the budget, at which the encoder was freed."""
     history: list[Epoch] = Field(default_factory=list)
 
 
@@ -37,9 +43,19 @@ class RunFolder:
     def __init__(self, path: Path, title: str) -> None:
         self.path = path
         self.weights = self.path / f"{title}.safetensors"
-        self.log = self.path / "training_log.csv"
+        self.log = self.path / LOG
         self.settings = self.path / "settings.toml"
         self.state = self.path / "resume.state"
+        self.checkpoints = self.path / "checkpoints"
+        self.frozen_weights = self.checkpoints / "frozen.safetensors"
+
+    def weights_after(self, epoch: int) -> Path:
+        return self.checkpoints / f"epoch_{epoch:07d}.safetensors"
+
+    def prune(self, keep: int) -> None:
+        for weights in sorted(self.checkpoints.glob("epoch_*.safetensors"))[:-keep]:
+            for file in self.checkpoints.glob(f"{weights.stem}.*"):
+                file.unlink()
 
     def check(self, settings: Loop) -> Loop:
         """Refuse to replace a run. To resume one, return its settings with any new budget."""
@@ -49,7 +65,13 @@ class RunFolder:
                     f"{self.path} already holds a run. Go on with it with --resume, "
                     f"or choose another {'--output' if settings.output else '--title'}."
                 )
-            for path in (self.weights, self.weights.with_suffix(".json"), self.log, self.settings):
+            for path in (
+                self.weights,
+                self.weights.with_suffix(".json"),
+                self.log,
+                self.settings,
+                self.checkpoints,
+            ):
                 if path.exists():
                     raise TomoloopError(f"A run would replace {path}. Choose another --output.")
             return settings
@@ -60,7 +82,13 @@ class RunFolder:
             )
         saved, given = read_settings(self.settings), _absolute(settings.given())
         started = type(settings).parse(saved)
-        for name in given.keys() - settings.alternatives - settings.movable - OF_ONE_START:
+        free = {
+            *settings.alternatives,
+            *settings.movable,
+            *OF_ONE_START,
+            *WatchSettings.model_fields,
+        }
+        for name in given.keys() - free:
             if given[name] not in (getattr(started, name), None, "auto"):
                 raise TomoloopError(
                     f"{self.path} was started with {flag(name)} {getattr(started, name)}, and "
@@ -94,7 +122,7 @@ class RunFolder:
         write_settings(self.settings, resolved, exclude=OF_ONE_START)
         write_arrays(self.state, arrays, state)
         if state.history:
-            write_table(self.log, map(_row, state.history))
+            write_table(self.log, map(log_row, state.history))
 
     def load(self) -> tuple[RunState, Arrays]:
         arrays, document = read_arrays(self.state)
@@ -110,7 +138,7 @@ def _absolute(value: Any) -> Any:
     return value.absolute() if isinstance(value, Path) else value
 
 
-def _row(epoch: Epoch) -> dict[str, object]:
+def log_row(epoch: Epoch) -> dict[str, object]:
     return {
         "epoch": epoch.number,
         "seconds": epoch.elapsed,
@@ -118,3 +146,25 @@ def _row(epoch: Epoch) -> dict[str, object]:
         **epoch.training,
         **{f"val_{name}": value for name, value in epoch.validation.items()},
     }
+
+
+def read_log(folder: Path) -> list[Epoch]:
+    """A log is replaced whole, so it can be read while its run goes on elsewhere."""
+    path = folder if folder.is_file() else folder / LOG
+    if not path.is_file():
+        raise TomoloopError(f"{folder} has no {LOG}. Give a run folder, after its first epoch.")
+    epochs = []
+    try:
+        for row in csv.DictReader(read_text(path).splitlines()):
+            values = {name: float(text) for name, text in row.items() if text}
+            number, seconds, rate = map(values.pop, ("epoch", "seconds", "learning_rate"))
+            held_out = {
+                k.removeprefix("val_"): v for k, v in values.items() if k.startswith("val_")
+            }
+            training = {k: v for k, v in values.items() if not k.startswith("val_")}
+            epochs.append(Epoch(int(number), seconds, rate, training, held_out))
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise TomoloopError(
+            f"{path} is not a log that tomoloop wrote ({error!r}). Restore it."
+        ) from None
+    return epochs

@@ -17,6 +17,7 @@ from tomoloop.io.volumes import read_volume
 
 SEPARATOR = "__"
 STAMP_HALF = 16
+LABEL_MAP = "labels"  # in place of a feature, for a model of exclusive classes
 FULL_SCALE = {"int8": 127, "uint16": 255}
 
 
@@ -30,11 +31,16 @@ def split_name(name: str) -> tuple[str, str | None]:
     return (tomogram, feature) if tomogram and feature else (name, None)
 
 
-def stamp(weights_digest: str, recipe: object) -> str:
-    """What a result's header says about how it was made."""
-    return (
+def stamp(weights_digest: str, recipe: object, holding: str = "") -> str:
+    """What a result's header says about how it was made, and what it holds if not probabilities."""
+    made = (
         weights_digest[:STAMP_HALF] + hashlib.sha256(repr(recipe).encode()).hexdigest()[:STAMP_HALF]
     )
+    return f"{made} {holding}".strip()
+
+
+def holds_our_probabilities(volume: Volume) -> bool:
+    return bool(volume.stamp and " " not in volume.stamp)
 
 
 def made_by(result: Path, weights: Path) -> bool:
@@ -78,7 +84,7 @@ def passing(volume: Volume, threshold: float) -> Converted:
 def _stored(volume: Volume) -> tuple[Voxels, int]:
     """The values, and the one that means certainty."""
     scale = full_scale(volume)
-    if volume.stamp:
+    if holds_our_probabilities(volume):
         return volume.data, scale
     if volume.data.dtype.kind == "f":
         slabs = (volume.data[slab.index] for slab in Region.of(volume.shape).slabs())

@@ -10,6 +10,7 @@ import tifffile
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Vector
+from tomoloop.io.images import with_channels
 from tomoloop.io.volume import Volume, cut_short, known_voxel_size
 
 ANGSTROMS_PER = {
@@ -25,17 +26,23 @@ def read_tiff(path: Path, name: str) -> Volume:
         with tifffile.TiffFile(path) as tiff:
             _check_length(tiff, path)
             series = tiff.series[0]
-            if series.axes.endswith("S") or "C" in series.axes:
-                raise TomoloopError(f"{path} has colour channels. Save one greyscale volume.")
             # Some programs write each slice as an image of its own.
             slices = len(tiff.series) > 1 and {s.shape for s in tiff.series} == {series.shape[-2:]}
             data = np.asarray(tiff.asarray(key=slice(None) if slices else None, out="memmap"))
-            if data.ndim > 3:
-                data = data.squeeze()
+            channels = _channels(data, series.axes) if not slices else []
+            data = channels[0] if channels else data.squeeze() if data.ndim > 3 else data
             depth = len(data) if data.ndim == 3 else 1
-            return Volume(data, known_voxel_size(_voxel_size(tiff), depth), name, path=path)
+            size = known_voxel_size(_voxel_size(tiff), depth)
+            return with_channels(Volume(data, size, name, path=path), channels)
     except (ValueError, RuntimeError, LookupError, struct.error) as error:
         raise TomoloopError(f"{path} is not a readable TIFF ({error}). Save it again.") from None
+
+
+def _channels(data: Any, axes: str) -> list[Any]:
+    """Transparency is dropped. Three or four planes that are stored apart may be slices."""
+    if axes.endswith("S"):
+        return list(np.moveaxis(data, -1, 0))[: 3 if data.shape[-1] > 2 else 1]
+    return list(np.moveaxis(data, axes.index("C"), 0)) if "C" in axes else []
 
 
 def _check_length(tiff: tifffile.TiffFile, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Training sets in easymode's layout: `x_<flavour>/<id>.mrc`, `y/<id>.mrc` and `metadata.json`."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tomoloop.errors import TomoloopError
-from tomoloop.geometry import Region, Shape, Vector, format_shape
+from tomoloop.geometry import Region, Shape, Vector, as_shape, format_shape
 from tomoloop.io.archives import is_archive, unpacked
 from tomoloop.io.arrays import OnDisk, Voxels
 from tomoloop.io.atomic import staged
@@ -51,6 +52,9 @@ class Place(BaseModel):
 
 class SetMetadata(Scaled):
     kind: ClassVar[str] = "training set description"
+    newest_version = 2
+    channels: int | None = Field(default=None, ge=1)
+    """If there are several, they follow each other along z, and the format's version is 2."""
     normalization: str | None = None
     validation_flavour: str = MAIN
     features: list[Feature] = Field(default_factory=list)
@@ -67,7 +71,10 @@ class SetMetadata(Scaled):
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One box. Images are by flavour, the one for validation first; labels are by feature."""
+    """One box. Images are by flavour, the one for validation first; labels are by feature.
+
+    An image of several channels has them along a further, first axis.
+    """
 
     name: str
     images: Mapping[str, Voxels]
@@ -77,6 +84,14 @@ class Example:
     @property
     def image(self) -> Voxels:
         return next(iter(self.images.values()))
+
+    @property
+    def shape(self) -> Shape:
+        return as_shape(self.image.shape[-3:])
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.image.shape[:-3])
 
 
 @dataclass(frozen=True)
@@ -123,6 +138,8 @@ def read_set(path: Path) -> TrainingSet:
     flavours = dict(sorted(flavours.items(), key=lambda f: f[0] != metadata.validation_flavour))
     only = metadata.features[0] if len(metadata.features) == 1 else UNNAMED
     features = {folder.name[2:] or only: _boxes(folder) for folder in _label_folders(path)}
+    order = {name: position for position, name in enumerate(metadata.features)}
+    features = dict(sorted(features.items(), key=lambda f: order.get(f[0], len(order))))
     validity = _boxes(path / "validity")
 
     examples = []
@@ -135,8 +152,14 @@ def read_set(path: Path) -> TrainingSet:
         shapes = {read_volume(file).shape for file in files.values()}
         if len(shapes) > 1:
             raise TomoloopError(f"The flavours of {name} in {path} differ in size. Extract again.")
-        (shape,) = shapes
-        images = {k: OnDisk(shape, np.float32, partial(_image, f)) for k, f in files.items()}
+        (stacked,), channels = shapes, metadata.channels or 1
+        if stacked[0] % channels:
+            raise TomoloopError(
+                f"{name} in {path} does not hold {channels} channels. Extract again."
+            )
+        shape = as_shape((stacked[0] // channels, *stacked[1:]))
+        whole = (channels, *shape) if channels > 1 else shape
+        images = {k: OnDisk(whole, np.float32, partial(_image, f, whole)) for k, f in files.items()}
         labels = {
             feature: OnDisk(
                 shape, np.uint8, partial(_labels, boxes[name], validity.get(name), shape)
@@ -178,6 +201,7 @@ def new_set(
         features=list(features),
         **Scaled.keys_for(voxel_size),
     )
+    first: dict[str, Example] = {}
     with staged(path) as folder:
 
         def write(subfolder: str, name: str, values: Voxels, dtype: DTypeLike) -> None:
@@ -188,8 +212,17 @@ def new_set(
                 out[:] = values[...]
 
         def add(example: Example) -> None:
+            first.setdefault("box", example)
+            require_same_channels([first["box"], example])
             for flavour, image in example.images.items():
-                write(f"x_{flavour}", example.name, image, np.float32)
+                write(
+                    f"x_{flavour}",
+                    example.name,
+                    image[...].reshape(-1, *example.shape[1:]),
+                    np.float32,
+                )
+            if example.channels > 1:
+                metadata.format_version, metadata.channels = 2, example.channels
             for feature, labels in example.labels.items():
                 write("y" if len(features) == 1 else f"y_{feature}", example.name, labels, np.int8)
             if example.place:
@@ -197,6 +230,17 @@ def new_set(
 
         yield add
         metadata.write(folder / METADATA)
+
+
+def require_same_channels(examples: Sequence[Example]) -> None:
+    for example in examples:
+        for flavour, image in example.images.items():
+            if (count := math.prod(image.shape[:-3])) != examples[0].channels:
+                raise TomoloopError(
+                    f"{example.name} ({flavour}) has {count} channels, and {examples[0].name} has "
+                    f"{examples[0].channels}. Use only grey images, or only ones with the same "
+                    "channels."
+                )
 
 
 def _subfolders(path: Path, prefix: str = "") -> list[Path]:
@@ -211,8 +255,9 @@ def _boxes(folder: Path) -> dict[str, Path]:
     return {file.stem: file for file in folder.glob("[!.]*") if file.suffix.lower() == ".mrc"}
 
 
-def _image(file: Path) -> Voxels:
-    return read_volume(file).data
+def _image(file: Path, shape: tuple[int, ...]) -> Voxels:
+    data = read_volume(file).data
+    return data if data.shape == shape else data[...].reshape(shape)
 
 
 def _labels(file: Path, validity: Path | None, shape: Shape) -> NDArray[np.uint8]:

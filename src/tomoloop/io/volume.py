@@ -27,6 +27,10 @@ class Volume:
     path: Path | None = None
     stamp: str | None = None
     """On a file that tomoloop computed: a digest of the model, input and settings."""
+    channels: tuple[Voxels, ...] = ()
+    """If it has several. `data` is then their mean."""
+    indexed: bool = False
+    """Whether `data` holds the indices of a palette instead, and `channels` its colours."""
 
     def __post_init__(self) -> None:
         if not isinstance(getattr(self.data, "dtype", None), np.dtype):
@@ -63,6 +67,10 @@ class Volume:
         return as_shape(self.data.shape)
 
     @property
+    def in_colour(self) -> bool:
+        return len(self.channels) == 3 and self.channels[0].dtype == np.uint8
+
+    @property
     def thin_along_y(self) -> bool:
         """Whether y and z look exchanged, as they are straight after IMOD's `tilt`."""
         nz, ny, nx = self.shape
@@ -74,7 +82,8 @@ class Volume:
 
     def turned_about_x(self) -> "Volume":
         size = self.voxel_size and (self.voxel_size[1], self.voxel_size[0], self.voxel_size[2])
-        return replace(self, data=turned_about_x(self.data), voxel_size=size)
+        channels = tuple(map(turned_about_x, self.channels))
+        return replace(self, data=turned_about_x(self.data), voxel_size=size, channels=channels)
 
     def sample(self, slices: int) -> list[NDArray[Any]]:
         """Up to `slices` evenly spaced slices."""

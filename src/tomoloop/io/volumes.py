@@ -13,6 +13,7 @@ import numpy as np
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region
 from tomoloop.io.atomic import staged
+from tomoloop.io.images import IMAGE_SUFFIXES, read_image, with_channels
 from tomoloop.io.mrc import mrc_dtype, new_mrc, read_mrc
 from tomoloop.io.paths import expand
 from tomoloop.io.tiff import read_tiff, write_tiff
@@ -30,12 +31,14 @@ Source = Path | Volume
 
 
 def read_volume(path: str | os.PathLike[str]) -> Volume:
-    """Map an MRC or TIFF file, read-only, as (z, y, x)."""
+    """Map an MRC or TIFF file, read-only, as (z, y, x), or read a PNG or JPEG."""
     path = Path(path)
     if not path.is_file():
         raise TomoloopError(f"{path} is not a file. Check the path.")
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return read_image(path, name_of(path))
     if not path.name.lower().endswith(SUFFIXES):
-        raise TomoloopError(f"{path} is not named as an MRC or TIFF file. Convert it to one.")
+        raise TomoloopError(f"{path} is not named as MRC, TIFF, PNG or JPEG. Convert it to one.")
     read = read_tiff if path.suffix.lower() in TIFF_SUFFIXES else read_mrc
     return read(path, name_of(path))
 
@@ -45,6 +48,10 @@ def write_volume(path: str | os.PathLike[str], volume: Volume) -> None:
     path = Path(path)
     if path.suffix.lower() not in MRC_SUFFIXES + TIFF_SUFFIXES:
         raise TomoloopError(f"Cannot write {path}. End its name in .mrc or .tif.")
+    if volume.channels and not volume.indexed:
+        raise TomoloopError(
+            f"{volume} has several channels, which {path} would lose. Write each by itself."
+        )
     with staged(path) as partial:
         if path.suffix.lower() in TIFF_SUFFIXES:
             write_tiff(partial, volume)
@@ -76,13 +83,29 @@ def find_volumes(items: Sequence[Any]) -> list[Source]:
     sources: list[Source] = []
     for number, item in enumerate(items, 1):
         if isinstance(item, str | os.PathLike):
-            sources += expand(Path(item), SUFFIXES)
+            sources += _volumes_or_else_images(Path(item))
             continue
-        volume = item if isinstance(item, Volume) else Volume(np.asarray(item))
+        volume = item if isinstance(item, Volume) else _from_array(np.asarray(item))
         unnamed = volume.name == Volume.name
         sources.append(replace(volume, name=f"volume_{number}") if unnamed else volume)
     unique = {Path(os.path.abspath(s)) if isinstance(s, Path) else s: s for s in sources}  # noqa: PTH100
     return list(unique.values())
+
+
+def _volumes_or_else_images(item: Path) -> list[Path]:
+    """Pictures that lie beside tomograms are their thumbnails."""
+    found = expand(item, SUFFIXES + IMAGE_SUFFIXES)
+    if item.is_file():
+        return found
+    volumes = [path for path in found if path.suffix.lower() not in IMAGE_SUFFIXES]
+    return volumes or found
+
+
+def _from_array(array: Any) -> Volume:
+    """A last axis of three is colour."""
+    if array.ndim in (3, 4) and array.shape[-1] == 3 and array.shape[-2] > 3:
+        return with_channels(Volume(array[..., 0]), list(np.moveaxis(array, -1, 0)))
+    return Volume(array)
 
 
 def require_distinct_names(sources: Sequence[Source], names: Sequence[str] = ()) -> None:

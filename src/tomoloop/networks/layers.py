@@ -1,12 +1,25 @@
 """What the network families share."""
 
 import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Network = TypeVar("Network", bound=nn.Module)
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "leaky": partial(nn.LeakyReLU, 0.1, inplace=True),
+    "clipped": nn.ReLU6,
+    "elu": partial(nn.ELU, inplace=True),
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
+}
 
 
 class NormedConv(nn.Module):
@@ -19,6 +32,30 @@ class NormedConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.norm(self.conv(x))
         return y
+
+
+class CellGroupNorm(nn.GroupNorm):
+    """Group norm of each cell by itself. Statistics of a whole tile would make the tiling show."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width // 16 if width % 16 == 0 else 1, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        grouped = x.movedim(1, -1).unflatten(-1, (self.num_groups, -1))
+        normed = nn.functional.layer_norm(grouped, grouped.shape[-1:], eps=self.eps).flatten(-2)
+        return torch.addcmul(self.bias.to(normed), normed, self.weight.to(normed)).movedim(-1, 1)
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Each layer gets its own mode back, since a frozen one differs from the rest."""
+    modes = [(layer, layer.training) for layer in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:
+            layer.training = mode
 
 
 def for_prediction(network: Network) -> Network:

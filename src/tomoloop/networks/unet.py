@@ -8,24 +8,34 @@ import numpy as np
 from torch import Tensor, nn
 
 from tomoloop.geometry import Region, Shape, as_shape
-from tomoloop.networks.layers import NormedConv
+from tomoloop.networks.layers import ACTIVATIONS, CellGroupNorm, NormedConv
 from tomoloop.settings.networks import Level, UNetSpec
 
 
 class Block(NormedConv):
-    """Convolution, batch norm and ReLU. Unless it changes the grid, it adds its input."""
+    """Convolution, norm and activation. Unless it changes the grid, it adds its input."""
 
     def __init__(
-        self, channels: int, width: int, kernel: Shape, stride: Shape | None = None
+        self,
+        spec: UNetSpec,
+        channels: int,
+        width: int,
+        kernel: Shape,
+        stride: Shape | None = None,
+        first: bool = False,
     ) -> None:
         padding = as_shape(np.subtract(kernel, stride or 1) // 2)
-        conv = nn.Conv3d(channels, width, kernel, stride or 1, padding, bias=False)
-        super().__init__(conv, nn.BatchNorm3d(width))
-        self.residual = stride is None
+        # On the first layer, a norm of each cell would discard the intensity.
+        plain = first and spec.norm == "group"
+        conv = nn.Conv3d(channels, width, kernel, stride or 1, padding, bias=plain)
+        norm = nn.BatchNorm3d if spec.norm == "batch" else CellGroupNorm
+        super().__init__(conv, nn.Identity() if plain else norm(width))
+        self.activation, self.residual = ACTIVATIONS[spec.activation](), stride is None
 
     def forward(self, x: Tensor) -> Tensor:
         y = super().forward(x)
-        return (y.add_(x) if self.residual else y).relu_()
+        result: Tensor = self.activation(y.add_(x) if self.residual else y)
+        return result
 
 
 class UNet(nn.Module):
@@ -36,11 +46,13 @@ class UNet(nn.Module):
         self.levels = spec.levels
         self.multiple = as_shape(np.prod([level.stride for level in spec.levels], axis=0))
         self.encoders, self.ups, self.decoders = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        channels = spec.in_channels
+        channels = spec.in_channels * (spec.slices or 1)
         for number, level in enumerate(spec.levels):
-            entry = Block(channels, level.width, _entry_kernel(level, number), level.stride)
-            self.encoders.append(nn.Sequential(entry, *_blocks(level, level.encoder_blocks)))
-            self.decoders.append(nn.Sequential(*_blocks(level, level.decoder_blocks)))
+            entry = Block(
+                spec, channels, level.width, _entry_kernel(level, number), level.stride, not number
+            )
+            self.encoders.append(nn.Sequential(entry, *_blocks(spec, level, level.encoder_blocks)))
+            self.decoders.append(nn.Sequential(*_blocks(spec, level, level.decoder_blocks)))
             if number:
                 self.ups.append(
                     nn.ConvTranspose3d(level.width, channels, level.stride, level.stride)
@@ -117,8 +129,8 @@ def _entry_kernel(level: Level, number: int) -> Shape:
     return as_shape(np.add(level.stride, level.kernel) - 1)
 
 
-def _blocks(level: Level, count: int) -> list[Block]:
-    return [Block(level.width, level.width, level.kernel) for _ in range(count)]
+def _blocks(spec: UNetSpec, level: Level, count: int) -> list[Block]:
+    return [Block(spec, level.width, level.width, level.kernel) for _ in range(count)]
 
 
 def _reach(level: Level, blocks: int) -> Shape:

@@ -1,7 +1,9 @@
 """Training augmentation that keeps the missing wedge near z.
 
-Images are (batch, 1, z, y, x) floats. Labels are (batch, features, z, y, x) bytes.
+Images are (batch, channels, z, y, x) floats. Labels are (batch, features, z, y, x) integers.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -12,78 +14,132 @@ from torch.nn import functional
 
 from tomoloop.geometry import Vector
 from tomoloop.io.labels import IGNORE
-from tomoloop.ops.orient import ORIENTATIONS, Orientation
-from tomoloop.ops.rotate import offsets, sample
+from tomoloop.ops import shading
+from tomoloop.ops.orient import Orientation, X, Y, Z
+from tomoloop.ops.rotate import Matrix, offsets, sample
+from tomoloop.settings.augmentation import AugmentSettings, Chance, ReflectionSettings
 
-WARP_SHARE, BLUR_SHARE, NOISE_SHARE = 0.25, 0.2, 0.2
-MAX_NOISE = 0.5  # in deviations of the tomogram
-MAX_TURN, MAX_TILT = 22.5, 15.0  # degrees about z and about y
-MAX_SCALE, MAX_CONTRAST, MAX_BRIGHTNESS = 1.1, 1.25, 0.3
+NEVER = Chance(0, (0, 0))
+THINNEST_WEDGE = 8  # slices
+
+
+class Dice:
+    """Decides, for one batch, which crops get which augmentation, and how much of it."""
+
+    def __init__(self, settings: ReflectionSettings, count: int, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.active = rng.random(count) < settings.aug_fraction * settings.augment
+
+    def throw(self, chance: Chance) -> Iterator[tuple[int, float]]:
+        """The crops that are chosen, each with a value from the range."""
+        chosen = self.active & (self.rng.random(len(self.active)) < chance.share)
+        for index in np.flatnonzero(chosen).tolist():
+            yield index, self.rng.uniform(*chance.range or (0, 1))
+
+    def reflections(self, settings: ReflectionSettings) -> list[set[int]]:
+        flipped = self.rng.random((len(self.active), 3)) < settings.reflections
+        return [{axis for axis in (Z, Y, X) if row[axis]} for row in flipped * self.active[:, None]]
 
 
 def augment(
-    images: Tensor, labels: Tensor, voxel_size: Vector, rng: np.random.Generator
+    images: Tensor,
+    labels: Tensor,
+    settings: AugmentSettings,
+    dice: Dice,
+    voxel_size: Vector = (1, 1, 1),
+    planar: bool = False,
+    outside: int = IGNORE,
 ) -> tuple[Tensor, Tensor]:
-    images, labels = reorient(images, labels, rng)
-    chosen = np.flatnonzero(rng.random(len(images)) < WARP_SHARE).tolist()
-    if chosen:
-        extent = np.multiply(images.shape[2:], voxel_size)
-        # Tilting would move most of a thin crop out of itself.
-        thick = extent[0] >= extent[1:].max() / 3 and voxel_size[0] < 2 * voxel_size[2]
-        matrices = np.stack([_random_matrix(rng, tilt=bool(thick)) for _ in chosen])
-        images[chosen], labels[chosen] = warp(images[chosen], labels[chosen], matrices, voxel_size)
-    degrade(images, rng)
-    draws = rng.uniform(-1, 1, (2, len(images), 1, 1, 1, 1)).astype(np.float32)
-    contrast, brightness = torch.from_numpy(draws).to(images.device)
-    return images.mul_(MAX_CONTRAST**contrast).add_(MAX_BRIGHTNESS * brightness), labels
-
-
-def degrade(images: Tensor, rng: np.random.Generator) -> None:
-    """Blur or sharpen some crops within their slices, and add noise to some. In place."""
-    for image in images:
-        if rng.random() < BLUR_SHARE:
-            blurred = functional.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
-            image.lerp_(blurred, rng.uniform(-0.7, 1))
-        if rng.random() < NOISE_SHARE:
-            source = torch.Generator(image.device).manual_seed(int(rng.integers(2**31)))
-            noise = torch.randn(image.shape, generator=source, device=image.device)
-            image.add_(noise, alpha=rng.uniform(0, MAX_NOISE))
-
-
-def reorient(images: Tensor, labels: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    turns = [ORIENTATIONS[i] for i in rng.integers(len(ORIENTATIONS), size=len(images))]
-    if images.shape[-1] != images.shape[-2]:
-        # Oblong crops stack only if all of them are turned, or none.
-        turns = [Orientation(turn.flips, turns[0].swap) for turn in turns]
+    """Labels that come from outside a crop get the value `outside`."""
+    if images.shape[2] >= THINNEST_WEDGE:
+        for index, tilt in dice.throw(getattr(settings, "aug_wedge", NEVER)):
+            images[index] = shading.widen_wedge(images[index], tilt, voxel_size)
+    turns = _orientations(settings, dice, images.shape[2:])
     images, labels = (
         torch.stack([turn.apply(crop) for turn, crop in zip(turns, batch, strict=True)])
         for batch in (images, labels)
     )
+    extent = np.multiply(images.shape[2:], voxel_size)
+    # Tilting would move most of a thin crop out of itself.
+    thick = extent[0] >= extent[1:].max() / 3 and voxel_size[0] < 2 * voxel_size[2]
+    matrices = np.stack(
+        [_matrix(settings, dice.rng, bool(thick) and not planar) for _ in dice.active]
+    )
+    if chosen := np.flatnonzero(dice.active & (matrices != np.eye(3)).any((1, 2))).tolist():
+        warped = warp(images[chosen], labels[chosen], matrices[chosen], voxel_size, outside)
+        images[chosen], labels[chosen] = warped
+    _shade(images, settings, dice)
     return images, labels
 
 
+def _orientations(settings: AugmentSettings, dice: Dice, shape: torch.Size) -> list[Orientation]:
+    flips, swapped = dice.reflections(settings), set()
+    for index, _ in dice.throw(settings.aug_rot90):
+        # Oblong crops would no longer stack after a quarter turn.
+        quarters = dice.rng.choice(4 if shape[1] == shape[2] else [0, 2])
+        flips[index] ^= [set(), {Y}, {Y, X}, {X}][quarters]
+        swapped |= {index} if quarters % 2 else set()
+        # Turning a single slice over would mirror it.
+        if shape[0] > 1 and dice.rng.random() < 0.5:
+            flips[index] ^= {Z, X}
+    return [Orientation(tuple(axes), index in swapped) for index, axes in enumerate(flips)]
+
+
+def _matrix(settings: AugmentSettings, rng: np.random.Generator, thick: bool) -> Matrix:
+    """One throw decides all of these, so that as few crops as possible are resampled."""
+    throw = rng.random()
+
+    def amount(chance: Chance, neutral: float) -> float:
+        return rng.uniform(*chance.range) if chance.range and throw < chance.share else neutral
+
+    tilt = amount(getattr(settings, "aug_rot_xz_yz", NEVER), 0) * thick
+    zoom = amount(settings.aug_scale, 1) * np.array(
+        [amount(settings.aug_stretch, 1) for _ in "zyx"]
+    )
+    matrix = np.diag(1 / zoom ** np.array([thick, 1, 1]))
+    matrix[2, 1] = np.tan(np.radians(amount(settings.aug_shear, 0)))
+    if any(angles := (amount(settings.aug_rot_xy, 0), tilt)):
+        # The vectors are (z, y, x), so scipy's "x" is our z.
+        matrix = Rotation.from_euler("xy", angles, degrees=True).as_matrix() @ matrix
+    return np.asarray(matrix)
+
+
+def _shade(images: Tensor, settings: AugmentSettings, dice: Dice) -> None:
+    for index, sigma in dice.throw(settings.aug_blur):
+        images[index] = shading.blur(images[index], sigma)
+    source = torch.Generator(images.device).manual_seed(int(dice.rng.integers(2**31)))
+    for index, size in dice.throw(settings.aug_poisson):
+        images[index] = shading.with_shot_noise(images[index], size, source)
+    for index, size in dice.throw(settings.aug_noise):
+        noise = torch.randn(images.shape[1:], generator=source, device=images.device)
+        images[index].add_(noise, alpha=size)
+    if images.shape[1] == 3:
+        for index, degrees in dice.throw(settings.aug_hue):
+            images[index] = shading.turn_hue(images[index], degrees)
+        for index, factor in dice.throw(settings.aug_saturation):
+            images[index].lerp_(images[index].mean(0), 1 - factor)
+    for index, factor in dice.throw(settings.aug_contrast):
+        images[index].mul_(factor)
+    for index, offset in dice.throw(settings.aug_brightness):
+        images[index].add_(offset)
+
+
 def warp(
-    images: Tensor, labels: Tensor, matrices: NDArray[np.float64], voxel_size: Vector
+    images: Tensor,
+    labels: Tensor,
+    matrices: NDArray[np.float64],
+    voxel_size: Vector,
+    outside: int = IGNORE,
 ) -> tuple[Tensor, Tensor]:
     """Read each crop at `matrix @ position`, with positions as (z, y, x) Å from its middle.
 
-    What comes from outside a crop is mirrored in the image and ignored in the labels.
+    What comes from outside a crop is mirrored in the image.
     """
-    shape = images.shape[2:]
-    spacing = np.array(voxel_size)
+    shape, spacing = images.shape[2:], np.array(voxel_size)
     offset = offsets(matrices * spacing / spacing[:, None], shape, images.device)
-    images = sample(images, offset)
-    framed = functional.pad(labels, (1,) * 6, value=IGNORE)
+    framed = functional.pad(labels, (1,) * 6, value=outside)
     index = torch.zeros_like(offset[:, 0], dtype=torch.long)
     for axis, n in enumerate(shape):
         index = index * (n + 2) + (offset[:, axis] + (n / 2 + 1)).clamp_(0, n + 1).long()
     picked = framed.flatten(2).gather(2, index.flatten(1)[:, None].expand(-1, labels.shape[1], -1))
-    return images, picked.view(labels.shape)
-
-
-def _random_matrix(rng: np.random.Generator, tilt: bool) -> NDArray[np.float64]:
-    turn, lean, zoom = rng.uniform(-1, 1, 3)
-    # The vectors are (z, y, x), so scipy's "x" is our z.
-    angles = turn * MAX_TURN, lean * MAX_TILT * tilt
-    rotation = Rotation.from_euler("xy", angles, degrees=True).as_matrix()
-    return np.asarray(rotation * MAX_SCALE ** (zoom * np.array([tilt, 1, 1])))
+    return sample(images, offset), picked.view(labels.shape)

@@ -39,5 +39,6 @@ ORIENTATIONS = tuple(
     for swap in (False, True)
     for flips in ((), (Z, Y, X), (Y, X), (Z,), (X,), (Z, Y), (Y,), (Z, X))
 )
+IN_PLANE = tuple(turn for turn in ORIENTATIONS if Z not in turn.flips)
 # With the tilt axis along y, these leave even an asymmetric wedge as it is.
 KEEPING_THE_WEDGE = tuple(Orientation(flips) for flips in ((), (Z, Y, X), (Y,), (Z, X)))

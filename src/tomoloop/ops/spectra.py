@@ -65,7 +65,7 @@ class Shells:
             return np.asarray(total / count)[1 : self.count + 1]
 
 
-def shell_correlation(first: Sequence[Any], second: Sequence[Any], shells: Shells) -> Floats:
+def shell_correlation(first: Any, second: Any, shells: Shells) -> Floats:
     """The Fourier shell correlation of two lists of transforms, pooled."""
 
     def product_of(ones: Sequence[Any], others: Sequence[Any]) -> Floats:

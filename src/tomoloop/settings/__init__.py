@@ -2,6 +2,7 @@
 
 from tomoloop.settings.base import Settings
 from tomoloop.settings.denoising import DenoiserSettings, DenoiseSettings, DistillSettings
+from tomoloop.settings.loop import LoopSettings
 from tomoloop.settings.picking import ExportSettings, FindSettings, PickSettings
 from tomoloop.settings.segmentation import (
     EvaluateSettings,
@@ -11,7 +12,7 @@ from tomoloop.settings.segmentation import (
     ReadSettings,
     SegmentSettings,
 )
-from tomoloop.settings.training import LoopSettings, TrainSettings
+from tomoloop.settings.training import TrainSettings
 
 __all__ = [
     "DenoiseSettings",

@@ -32,6 +32,8 @@ class Settings(BaseModel):
     )
     alternatives: ClassVar[frozenset[str]] = frozenset()
     """Fields of which only one may be set, so that giving one replaces a saved other."""
+    section: ClassVar[str] = "General"
+    """The heading, in forms and help, of the fields that a class declares itself."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], saved: Mapping[str, Any] | None = None) -> Self:
@@ -42,6 +44,20 @@ class Settings(BaseModel):
             return cls.model_validate({**kept, **values})
         except ValidationError as error:
             raise TomoloopError(" ".join(map(_describe, error.errors()))) from None
+
+    @classmethod
+    def section_of(cls, name: str) -> str:
+        first = next(
+            base for base in reversed(cls.__mro__) if name in getattr(base, "model_fields", ())
+        )
+        return str(vars(first).get("section", Settings.section))
+
+    def changed(self, *names: str) -> list[str]:
+        """Those of these fields that differ from their defaults."""
+        fields = type(self).model_fields
+        return [
+            n for n in names if getattr(self, n) != fields[n].get_default(call_default_factory=True)
+        ]
 
     def given(self) -> dict[str, Any]:
         """The values that somebody chose, without the defaults."""

@@ -4,16 +4,20 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from tomoloop.settings.augmentation import ReflectionSettings
 from tomoloop.settings.base import Settings
+from tomoloop.settings.design import DesignSettings
 from tomoloop.settings.segmentation import ReadSettings
-from tomoloop.settings.training import NetworkSettings
-from tomoloop.settings.types import Defocus, Device, Inputs, Location, Size, TiltRange
+from tomoloop.settings.training import SplitSettings, TaskSettings
+from tomoloop.settings.types import Defocus, Device, Inputs, Location, Share, Size, TiltRange
 
 Method = Literal["n2n", "ddw", "iso"]
 
 
 class Microscope(Settings):
     """What the contrast transfer function depends on, beside the defocus."""
+
+    section = "CTF"
 
     voltage: float = Field(default=300, ge=20, le=3000)
     """For the CTF: the voltage in kV."""
@@ -40,18 +44,21 @@ class HalvesSettings(Settings):
     """A CSV with a row for each `tomogram`, and its `tilt_min` and `tilt_max` or its `defocus`."""
 
 
-class SpecimenSettings(NetworkSettings, ReadSettings):
+class SpecimenSettings(
+    ReflectionSettings, SplitSettings, DesignSettings, TaskSettings, ReadSettings
+):
     """What all denoisers' training has in common."""
 
     mask: Inputs = Field(default_factory=list)
     """Volumes that are nonzero in the specimen, paired by name. By default it is detected."""
-    specimen: float = Field(default=0.85, ge=0, le=1)
+    specimen: Share = 0.85
     """Share of the crops that are centred in the specimen."""
 
 
 class DenoiserSettings(Microscope, HalvesSettings, SpecimenSettings):
     """Train a denoiser on the tomograms themselves."""
 
+    command = "train-denoiser"
     movable = frozenset({"data", "even", "odd", "mask", "tilt_files", "table", "weights"})
 
     method: Method = "n2n"
@@ -73,6 +80,7 @@ class DenoiserSettings(Microscope, HalvesSettings, SpecimenSettings):
 class DistillSettings(SpecimenSettings):
     """Train one general denoiser to imitate the results of others."""
 
+    command = "distill"
     movable = frozenset({"data", "targets", "mask", "weights"})
 
     data: Inputs = Field(default_factory=list)

@@ -22,9 +22,9 @@ def _split_commas(value: Any) -> list[Any]:
 
 
 def _parse_size(value: Any) -> Any:
-    if not isinstance(value, str):
+    if not isinstance(value, str | int):
         return value
-    parts = re.split(r"\s*[xX×]\s*", value.strip())
+    parts = re.split(r"\s*[xX×]\s*", str(value).strip())
     if len(parts) not in (1, 3) or not all(part.isdecimal() for part in parts):
         raise ValueError("write a size as ZxYxX, such as 64x96x96")
     return parts * (3 // len(parts))
@@ -97,6 +97,15 @@ def _check_defocus(defocus: float) -> float:
     return defocus
 
 
+def _parse_weights(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    entries = [str(entry).rpartition("=") for entry in _split_commas(value)]
+    if not all(name for name, *_ in entries):
+        raise ValueError("write weights as membrane=2,ribosome=0.5")
+    return {name.strip(): weight for name, _, weight in entries}
+
+
 def _as_paths(value: Any) -> list[Any]:
     return [Path(v).expanduser() if isinstance(v, str | PathLike) else v for v in _as_list(value)]
 
@@ -112,6 +121,10 @@ Feature = Annotated[Name, AfterValidator(_check_feature)]
 Features = Annotated[list[Feature], BeforeValidator(_split_commas)]
 Classes = Annotated[dict[int, Feature], BeforeValidator(_parse_classes)]
 Angstrom = Annotated[float, Field(gt=0, le=1e6)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Weight = Annotated[float, Field(ge=0, le=100)]
+Weights = Annotated[dict[str, Weight], BeforeValidator(_parse_weights)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Locations = Annotated[list[Location], BeforeValidator(_as_list)]
 # Files, folders, globs and .txt lists; from Python also arrays and `Volume`s.

@@ -10,14 +10,15 @@ import numpy as np
 from tomoloop.engine.loop import Trainer
 from tomoloop.engine.tiling import tiles
 from tomoloop.errors import USER_ERRORS
-from tomoloop.events import Event, Finished, Job, Notice, Preview, Step
+from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Notice, Preview, Step
 from tomoloop.geometry import Region
 from tomoloop.tasks.steering import Steering, View
 
-PREVIEW_SECONDS = 2.0  # from one refresh of an unchanged view to the next
+PREVIEW_SECONDS = 2.7  # from one refresh of an unchanged view to the next
 PREVIEW_BUDGET = 0.4  # seconds; a larger view is refreshed a part at a time
 PREVIEW_TILE = 320
 FIRST_PREVIEW_STEP = 20
+GLIMPSE_SHARE = 0.01  # of the time, at most
 
 # From a tomogram's name to a function that predicts any region of it with the present weights.
 Previewer = Callable[[str], Callable[[Region], Mapping[str, Any]]]
@@ -26,15 +27,25 @@ Previewer = Callable[[str], Callable[[Region], Mapping[str, Any]]]
 def watch(
     trainer: Trainer[Any],
     steering: Steering,
-    previewer: Previewer,
+    previewer: Previewer | None = None,
     after_step: Callable[[], Iterable[Event]] = tuple,
 ) -> Job[Finished]:
-    previews, finished = _Previews(previewer), None
-    untrained = not (trainer.settings.resume or getattr(trainer.settings, "weights", None))
+    task: Any = trainer.task
+    previews, finished, next_glimpse = _Previews(previewer), None, 0.0
+    untrained = not (trainer.settings.resume or trainer.settings.weights)
     for event in trainer.run(steering.stop):
         yield event
         if isinstance(event, Finished):
             finished = event
+        if (
+            isinstance(event, Epoch)
+            and hasattr(task, "patches")
+            and (time.monotonic() > next_glimpse or trainer.state.completed)
+        ):
+            started = time.monotonic()
+            patches = task.patches(trainer.batch_at(trainer.state.step), predicted=1)
+            yield Glimpse(patches[0].source, patches[0].panels())
+            next_glimpse = started + (time.monotonic() - started) / GLIMPSE_SHARE
         if not isinstance(event, Step):
             continue
         yield from after_step()
@@ -53,7 +64,7 @@ def watch(
 
 @dataclass
 class _Previews:
-    previewer: Previewer
+    previewer: Previewer | None
     view: View | None = None
     weights_of: dict[Region, int | None] = field(default_factory=dict)
     """For each tile of the view, the step that it was last predicted at; the stalest first."""
@@ -61,7 +72,7 @@ class _Previews:
     last_end: float = 0.0
 
     def refresh(self, view: View | None, weights: int, now: bool = False) -> Job[None]:
-        if view is None:
+        if view is None or self.previewer is None:
             return
         if view != self.view:
             parts = tiles(view.region, (PREVIEW_TILE,) * 3)
@@ -84,6 +95,7 @@ class _Previews:
         self.last_end = time.monotonic()
 
     def _predict(self, view: View, parts: list[Region], weights: int, all_of_it: bool) -> Job[None]:
+        assert self.previewer
         predict = self.previewer(view.tomogram)
         for part in parts:
             yield Preview(view.tomogram, part.start, predict(part))

@@ -17,21 +17,28 @@ from tomoloop.geometry import Shape
 from tomoloop.io import library
 from tomoloop.io.models import Arrays, ModelCard, digest, write_model
 from tomoloop.io.volume import Volume
+from tomoloop.networks.encoders import EncoderNet
 from tomoloop.networks.layers import for_prediction
+from tomoloop.networks.planar import Planar
 from tomoloop.networks.residual import ResidualUNet
 from tomoloop.networks.unet import UNet
+from tomoloop.ops.losses import probabilities
 from tomoloop.ops.normalise import SAMPLE_SLICES, measure_plainly
-from tomoloop.ops.orient import ORIENTATIONS
-from tomoloop.settings.networks import ResidualSpec, UNetSpec
+from tomoloop.ops.orient import IN_PLANE, ORIENTATIONS, Orientation
+from tomoloop.settings.networks import EncoderSpec, ResidualSpec, Spec
 from tomoloop.tasks.tomogram import Tomogram
 
 INITIAL_LOGIT = -3.0  # features are rare
 
-Network = UNet | ResidualUNet
+Network = UNet | ResidualUNet | Planar
 
 
-def build(spec: UNetSpec | ResidualSpec, logit: float = 0.0) -> Network:
-    return UNet(spec, logit) if isinstance(spec, UNetSpec) else ResidualUNet(spec, logit)
+def build(spec: Spec, logit: float = 0.0, pretrained: bool = False) -> Network:
+    if isinstance(spec, ResidualSpec):
+        return ResidualUNet(spec, logit)
+    if isinstance(spec, EncoderSpec):
+        return Planar(EncoderNet(spec, logit, pretrained), spec.slices)
+    return Planar(UNet(spec, logit), spec.slices) if spec.slices else UNet(spec, logit)
 
 
 def restore(card: ModelCard, arrays: Arrays) -> Network:
@@ -53,9 +60,9 @@ class Model:
     network: Network
 
     @classmethod
-    def new(cls, card: ModelCard, seed: int) -> "Model":
+    def new(cls, card: ModelCard, seed: int, pretrained: bool = False) -> "Model":
         torch.manual_seed(seed)
-        return cls(card, build(card.network, INITIAL_LOGIT * (card.task == "segment")))
+        return cls(card, build(card.network, INITIAL_LOGIT * (card.task == "segment"), pretrained))
 
     @classmethod
     def load(cls, model: Path, task: str) -> Job["Model"]:
@@ -78,6 +85,11 @@ class Model:
 
     def view(self, tomogram: Tomogram) -> Tomogram:
         """The tomogram at this model's voxel size, and normalised its way."""
+        if (channels := len(tomogram.normalisations)) != self.card.channels:
+            raise TomoloopError(
+                f"{tomogram.volume} has {channels} channels, and {self.card.title} takes "
+                f"{self.card.channels}. Give images like those that it trained on."
+            )
         resampled = tomogram.at(self.card.voxel_size, self.from_easymode)
         return resampled.standardised() if self.card.normalization == "global_std" else resampled
 
@@ -111,29 +123,27 @@ class Model:
             tiling = OverlapTiling(
                 tile or OverlapTiling.tile, OverlapTiling.overlap if overlap is None else overlap
             )
+        turns = IN_PLANE if self.card.crop[0] == 1 else ORIENTATIONS
         prepare = normalise_tile if self.card.normalization == "local" else None
-        finish = torch.sigmoid_ if self.card.task == "segment" else torch.asarray
         return Predictor(
-            network,
-            network.memory,
-            tiling,
-            device,
-            lambda x, _: finish(x),
-            ORIENTATIONS[:tta],
-            prepare,
+            network, network.memory, tiling, device, self._finish, turns[:tta], prepare
         )
+
+    def _finish(self, output: Tensor, orientation: Orientation) -> Tensor:
+        if self.card.task == "denoise":
+            return output
+        return probabilities(output, exclusive=True) if self.card.exclusive else output.sigmoid_()
 
     def quick_predictor(self, device: Device, tta: int = 1) -> Predictor:
         """For previews: in training's precision, with only as much context as a crop has."""
         network, (depth, height, width) = self.network, self.card.crop
-        reach = depth * 3 // 8, height // 2, width // 2
+        reach = depth // 2 if self.card.planar else depth * 3 // 8, height // 2, width // 2
         tiling = ExactTiling(network.multiple, network.context, self.card.crop, reach=reach)
         device = replace(device, prediction_dtype=device.training_dtype)
         return replace(self.predictor(device, tta), tiling=tiling)
 
 
 def normalise_tile(tile: Tensor) -> Tensor:
-    values = tile[0].numpy()
-    return torch.from_numpy(measure_plainly(Volume(values).sample(SAMPLE_SLICES)).apply(values))[
-        None
-    ]
+    values = tile.flatten(0, 1).numpy()
+    normalised = measure_plainly(Volume(values).sample(SAMPLE_SLICES)).apply(values)
+    return torch.from_numpy(normalised).reshape(tile.shape)

@@ -21,6 +21,8 @@ from tomoloop.settings import ReadSettings
 # Beyond these a header is far likelier to be wrong than a model to be of use.
 MAX_ENLARGEMENT, MAX_REDUCTION = 64, 4096
 EASYMODE_SAME_SCALE = 0.05
+# Colours mean the same in every image, unlike the intensities of a tomogram.
+COLOUR = Normalisation(160, 60)
 
 
 def with_true_voxel_size(volume: Volume, settings: ReadSettings) -> Volume:
@@ -39,11 +41,21 @@ class Tomogram:
         self.shape = self.native_shape = volume.shape
         self.voxel_size = volume.voxel_size
         self.kernels: tuple[Kernel, Kernel] = ("cubic", "linear")
-        normalisation = measure(volume.sample(SAMPLE_SLICES))
-        if normalisation is None:
+        self._channels = volume.channels or (volume.data,)
+        found = [
+            COLOUR if volume.in_colour else measure(Volume(one).sample(SAMPLE_SLICES))
+            for one in self._channels
+        ]
+        if not any(found):
             raise TomoloopError(f"{volume} is constant, or not finite. Check its reconstruction.")
         sign = -1 if settings.invert else 1
-        self.normalisation = replace(normalisation, scale=sign * normalisation.scale)
+        filled = (one or Normalisation(0, np.inf) for one in found)
+        self.normalisations = [replace(one, scale=sign * one.scale) for one in filled]
+
+    @property
+    def normalisation(self) -> Normalisation:
+        """Of a grey volume."""
+        return self.normalisations[0]
 
     def at(self, voxel_size: Vector | None, as_easymode: bool = False) -> Self:
         volume, view = self.volume, copy.copy(self)
@@ -65,9 +77,16 @@ class Tomogram:
 
     def standardised(self) -> Self:
         """A view with unit standard deviation after resampling: easymode's `global_std`."""
-        planes = Computed(self.shape, np.float32, lambda region: self.read(region)[0].numpy())
-        found = measure_plainly(Volume(planes).sample(SAMPLE_SLICES), True)
-        return self.normalised(self.normalisation.followed_by(found))
+        if self.volume.in_colour:
+            return self
+
+        def of(channel: int) -> Normalisation:
+            planes = Computed(self.shape, np.float32, lambda part: self.read(part)[channel].numpy())
+            return measure_plainly(Volume(planes).sample(SAMPLE_SLICES), True)
+
+        return self.normalised(
+            *(own.followed_by(of(n)) for n, own in enumerate(self.normalisations))
+        )
 
     def standardised_whole(self, margin: int) -> Self:
         """By the deviation of all of it, mirrored out by `margin`, as easymode denoises."""
@@ -85,13 +104,13 @@ class Tomogram:
         found = Normalisation(mean, np.sqrt(square - mean**2))
         return self.normalised(self.normalisation.followed_by(found))
 
-    def normalised(self, normalisation: Normalisation) -> Self:
+    def normalised(self, *normalisations: Normalisation) -> Self:
         view = copy.copy(self)
-        view.normalisation = normalisation
+        view.normalisations = list(normalisations)
         return view
 
     def read(self, region: Region) -> Tensor:
-        """(1, z, y, x) values of a region inside `shape`."""
+        """(channels, z, y, x) values of a region inside `shape`."""
         return Resampler(self.native_shape, self.shape, self.kernels[0]).read(
             self._read_native, region
         )
@@ -110,9 +129,11 @@ class Tomogram:
         return region.scaled(np.divide(self.shape, self.native_shape)) & Region.of(self.shape)
 
     def _read_native(self, region: Region) -> Tensor:
-        values = np.ascontiguousarray(self.normalisation.apply(self.volume.data[region.index]))
-        release(self.volume.data)
-        return torch.from_numpy(values)[None]
+        channels = []
+        for data, normalisation in zip(self._channels, self.normalisations, strict=True):
+            channels.append(np.ascontiguousarray(normalisation.apply(data[region.index])))
+            release(data)
+        return torch.from_numpy(np.stack(channels) if channels[1:] else channels[0][None])
 
     def resampling_notice(self) -> Iterator[Notice]:
         if self.shape != self.native_shape:

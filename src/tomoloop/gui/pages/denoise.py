@@ -11,13 +11,12 @@ from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.training import TrainingPage
 from tomoloop.gui.plots import MetricPlot, SpectrumPlot
-from tomoloop.gui.runs import VIEWER_DEFAULTS
 from tomoloop.gui.state import TASK
 from tomoloop.gui.widgets import Text, ask_files, folded, row, show_value, stack
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import volumes
 from tomoloop.io.project.halves import HALVES, has_halves
-from tomoloop.settings import DenoiserSettings, DenoiseSettings, ReadSettings
+from tomoloop.settings import DenoiserSettings, DenoiseSettings, DistillSettings, ReadSettings
 
 METHODS = {
     "Noise2Noise": "n2n",
@@ -25,17 +24,7 @@ METHODS = {
     "IsoNet2: fills the wedge": "iso",
 }
 BANDS = ("coarse", "medium", "fine", "finest", "wedge")
-NOT_IN_FORM = {
-    "minutes",
-    "tilt_range",
-    "method",
-    "data",
-    "even",
-    "odd",
-    "output",
-    "resume",
-    *ReadSettings.model_fields,
-}
+ELSEWHERE = {"tilt_range", "method", "data", "even", "odd", *ReadSettings.model_fields}
 
 
 class DenoisePage(qt.QTabWidget):
@@ -59,23 +48,20 @@ class DenoisePage(qt.QTabWidget):
 class LearnPage(TrainingPage):
     def __init__(self, workspace: Workspace) -> None:
         plots = [MetricPlot("loss"), MetricPlot("agreement", "epoch")]
-        super().__init__(workspace, workspace.denoising, plots)
+        super().__init__(workspace, workspace.denoising, DenoiserSettings, ELSEWHERE, plots)
         self.halves = Text()
         add = self.button("Add halves…", "Even files, then odd ones. They pair by name.", self._add)
         self.method = self.choice("What to learn.", lambda method: None)
-        self.budget = Form(DenoiserSettings, ["minutes"], VIEWER_DEFAULTS)
-        self.tilts = Form(DenoiserSettings, ["tilt_range"], {"tilt_range": "from the spectrum"})
-        names = [name for name in DenoiserSettings.model_fields if name not in NOT_IN_FORM]
-        self.advanced = Form(
-            DenoiserSettings, names, VIEWER_DEFAULTS | {"title": "auto", "epochs": "by minutes"}
-        )
+        self.tilts = Form(DenoiserSettings, ["tilt_range"], {"tilt_range": "estimated"})
+        self.forms.append(self.tilts)
+        self.budget.setMaximumWidth(130)
         self.shown.offer({"all bands": None} | {band: band for band in BANDS}, None)
         self.shown.show()
         self.lay_out(
             row(self.halves, add, stretch=[0]),
             row("Method", self.method, stretch=[1]),
             row(self.budget, self.tilts, stretch=[1]),
-            folded("Advanced", self.advanced),
+            self.workbench,
             self.controls,
             self.curves,
             grow=self.curves,
@@ -89,12 +75,14 @@ class LearnPage(TrainingPage):
         self.method.offer(options, self.method.currentData())
         self.tilts.setEnabled(self.method.currentData() in ("ddw", "iso"))
         super().refresh()
-        self.train.setEnabled(self.train.isEnabled() and bool(entries))
 
-    def start(self) -> None:
+    def settings(self) -> DenoiserSettings | DistillSettings:
         method, _, teacher = self.method.currentData().partition(" ")
-        options = self.budget.values() | self.tilts.values() | self.advanced.values()
-        self.workspace.denoising.start(options, method, teacher or None)
+        return self.workspace.denoising.training_settings(self.options(), method, teacher or None)
+
+    def show_settings(self, values: dict[str, Any]) -> None:
+        super().show_settings(values)
+        self.method.setCurrentIndex(self.method.findData(values.get("method", "n2n")))
 
     def _add(self) -> None:
         even = ask_files(self, "The even halves", volumes.SUFFIXES)

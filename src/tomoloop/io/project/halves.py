@@ -10,13 +10,14 @@ import numpy as np
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region
-from tomoloop.io.arrays import Computed
+from tomoloop.io.arrays import Computed, Converted
 from tomoloop.io.halves import Files, find_halves
 from tomoloop.io.pairing import candidates
 from tomoloop.io.project import edits
 from tomoloop.io.project.document import ProjectFile, TomogramEntry
 from tomoloop.io.project.folder import Project
-from tomoloop.io.volume import require_same_shape
+from tomoloop.io.training_sets import MAIN
+from tomoloop.io.volume import Volume, require_same_shape
 from tomoloop.io.volumes import open_source, read_volume, write_volume
 
 HALVES = ("even", "odd")
@@ -70,3 +71,28 @@ def with_halves(project: Project, wholes: dict[Path, Files]) -> ProjectFile:
             volume.name, flavours={**document.tomogram(volume.name).flavours, **links}
         )
     return document
+
+
+def denoiser_inputs(project: Project, teacher: str | None) -> dict[str, list[Volume]]:
+    """The tomograms that have halves, or else single maps. With a `teacher`, those that have that
+    flavour, and the flavour as their targets."""
+    entries = project.document.tomograms
+    if teacher:
+        chosen, flavours = (
+            [e for e in entries if teacher in e.flavours],
+            {"data": MAIN, "targets": teacher},
+        )
+    elif halved := list(filter(has_halves, entries)):
+        chosen, flavours = halved, {half: half for half in HALVES}
+    else:
+        chosen, flavours = list(entries), {"data": MAIN}
+    return {
+        key: [_as_shown(project, e, flavour) for e in chosen] for key, flavour in flavours.items()
+    }
+
+
+def _as_shown(project: Project, entry: TomogramEntry, flavour: str) -> Volume:
+    volume = project.volume(entry, flavour)
+    if not entry.invert:
+        return volume
+    return replace(volume, data=Converted(volume.data, np.float32, lambda v: v * -1.0), path=None)

@@ -80,6 +80,17 @@ class CropSampler:
             recording.held_out.append(region)
         return chosen
 
+    def hold_out_whole(self, share: float, seed: int) -> list[tuple[Recording, Region]]:
+        """Crops of tomograms that training then never sees."""
+        rng = np.random.default_rng(seed)
+        everything = [one for data_set in self.data_sets for one in data_set]
+        count = min(len(everything) - 1, int(np.ceil(share * len(everything))))
+        held = [everything[index] for index in rng.permutation(len(everything))[:count]]
+        rest = ([one for one in data_set if one not in held] for data_set in self.data_sets)
+        self.data_sets = list(filter(None, rest))
+        among = CropSampler(held, self.size, self.specimen)
+        return [among.draw(rng) for _ in range(MAX_HELD_OUT if held else 0)]
+
     def _offers(self, recording: Recording, share: float) -> list[tuple[Recording, Region]]:
         _, rows, columns = np.floor_divide(recording.shape, self.size)
         if rows < 2 or rows * columns < 4:

@@ -138,7 +138,7 @@ class Denoiser:
             (first.voxel_size, first.origin, first.first_index, fixes.invert, fixes.rotate_x),
             (len(self.predictor.orientations), self.iterations, tile, defocus),
         )
-        like = replace(first, stamp=stamp(self.model.digest(), recipe))
+        like = replace(first, stamp=stamp(self.model.digest(), recipe, "denoised"))
         if not is_due(path, like, existing):
             return Written(name, (path,), skipped=True)
         with staged(path) as partial, new_mrc(partial, like, np.float32) as output:

@@ -37,8 +37,10 @@ class Maps:
 
     @classmethod
     def of(cls, volumes: Sequence[Volume], fixes: ReadSettings) -> Self:
-        for other in volumes[1:]:
-            require_same_shape(other, volumes[0])
+        for volume in volumes:
+            require_same_shape(volume, volumes[0])
+            if len(volume.channels) > 1:
+                raise TomoloopError(f"{volume} has several channels. Denoise each by itself.")
         return cls(tuple(Tomogram(volume, fixes) for volume in volumes))
 
     @property

@@ -13,7 +13,6 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from tomoloop.ops import optics
-from tomoloop.ops.orient import ORIENTATIONS
 from tomoloop.ops.rotate import CUBE_ROTATIONS, Matrix, rotate
 from tomoloop.tasks.denoise.crops import Recording
 
@@ -40,6 +39,7 @@ def filtered(values: Tensor, transfer: Tensor) -> Tensor:
 class Batch:
     """Tensors are (batch, 1, ...), in space or on the grid of `spectrum`."""
 
+    sources: Sequence[str]
     inputs: Tensor
     targets: Tensor
     weights: Tensor | None = None
@@ -51,9 +51,9 @@ class Batch:
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
-        columns = ([getattr(one, field.name) for one in batches] for field in fields(cls))
+        columns = ([getattr(one, field.name) for one in batches] for field in fields(cls)[1:])
         parts: list[Any] = [None if c[0] is None else torch.cat(c) for c in columns]
-        return cls(*parts)
+        return cls([name for one in batches for name in one.sources], *parts)
 
 
 @dataclass(frozen=True)
@@ -91,12 +91,16 @@ class Crop:
 Guess = Callable[[Tensor], Tensor]
 
 
-def paired(crops: Sequence[Crop], rng: np.random.Generator, either_way: bool) -> Batch:
+def paired(
+    crops: Sequence[Crop], flips: Sequence[set[int]], rng: np.random.Generator, either_way: bool
+) -> Batch:
     """Noise2Noise predicts either half from the other, and distillation the second map."""
-    pairs = torch.stack([ORIENTATIONS[rng.integers(8)].apply(crop.maps) for crop in crops])
+    pairs = torch.stack(
+        [crop.maps.flip(list(axes)) for crop, axes in zip(crops, flips, strict=True)]
+    )
     if either_way:
         pairs = torch.stack([pair.flip(0) if rng.random() < 0.5 else pair for pair in pairs])
-    return Batch(pairs[:, :1], pairs[:, 1:])
+    return Batch([crop.recording.name for crop in crops], pairs[:, :1], pairs[:, 1:])
 
 
 def deep_de_wedge(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator) -> Batch:
@@ -109,7 +113,9 @@ def deep_de_wedge(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator)
         # The target is filled too, only so that its wedge does not leak into what is scored.
         first, second = rotate(crop.filled(guessed), turn)[:, None, None]
         weights = r * (m + WEDGE_WEIGHT * (1 - m))
-        samples.append(Batch(_measure(first, crop), second, weights[None, None]))
+        samples.append(
+            Batch([crop.recording.name], _measure(first, crop), second, weights[None, None])
+        )
     return Batch.join(samples)
 
 
@@ -125,7 +131,9 @@ def iso_net(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator) -> Ba
         for half in (0, 1):
             pair = torch.stack([filled[half] + noise[half], filled[1 - half]])
             first, second = rotate(pair, random_rotation(rng))[:, None, None]
-            samples.append(Batch(_measure(first, crop), second, transfer=crop.transfer))
+            samples.append(
+                Batch([crop.recording.name], _measure(first, crop), second, transfer=crop.transfer)
+            )
     return Batch.join(samples)
 
 
@@ -139,7 +147,15 @@ def iso_net_alone(
         white = torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)
         noisier = filtered(target + white * added_noise * rng.uniform(0.5, 1), m)
         weights = OWN_NOISE_WEIGHT * m + (1 - m)
-        samples.append(Batch(noisier[None], target[None], weights[None, None], crop.transfer))
+        samples.append(
+            Batch(
+                [crop.recording.name],
+                noisier[None],
+                target[None],
+                weights[None, None],
+                crop.transfer,
+            )
+        )
     return Batch.join(samples)
 
 
@@ -149,7 +165,12 @@ def wedge_test(crop: Crop, guess: Guess) -> Batch:
     filled = crop.filled(crop.as_imaged(guess(crop.maps[None, :1])[0]))
     first, second = rotate(filled[[0, -1]], QUARTER_TURN)[:, None, None]
     return Batch(
-        filtered(first, m), second, r[None, None], crop.transfer, (r * (1 - m))[None, None]
+        [crop.recording.name],
+        filtered(first, m),
+        second,
+        r[None, None],
+        crop.transfer,
+        (r * (1 - m))[None, None],
     )
 
 

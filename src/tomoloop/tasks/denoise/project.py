@@ -1,21 +1,16 @@
 """Denoising a project's tomograms. Their halves are the flavours `even` and `odd`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from tomoloop.engine.batch import BatchResult, for_each
+from tomoloop.engine.loop import Trainer
 from tomoloop.events import Finished, Job, Written
 from tomoloop.geometry import Region
-from tomoloop.io.arrays import Converted
-from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.halves import HALVES, has_halves
 from tomoloop.io.training_sets import MAIN
-from tomoloop.io.volume import Volume
 from tomoloop.settings import DenoiserSettings, DenoiseSettings, DistillSettings
 from tomoloop.tasks.denoise.denoiser import Denoiser
 from tomoloop.tasks.denoise.maps import Maps
@@ -25,25 +20,16 @@ from tomoloop.tasks.live import watch
 from tomoloop.tasks.steering import Steering
 
 
+def trainer_for(settings: DenoiserSettings | DistillSettings) -> Job[Trainer[Any]]:
+    return (
+        distiller(settings) if isinstance(settings, DistillSettings) else denoiser_trainer(settings)
+    )
+
+
 def train_in_project(
-    project: Project, values: Mapping[str, Any], teacher: str | None, steering: Steering
+    project: Project, settings: DenoiserSettings | DistillSettings, steering: Steering
 ) -> Job[Finished]:
-    """On the tomograms that have halves, or else on single maps. With a `teacher`, distil that
-    flavour."""
-    entries = project.document.tomograms
-
-    def volumes(chosen: Sequence[TomogramEntry], flavour: str) -> list[Volume]:
-        return [_as_shown(project, entry, flavour) for entry in chosen]
-
-    if teacher:
-        taught = [entry for entry in entries if teacher in entry.flavours]
-        inputs = {"data": volumes(taught, MAIN), "targets": volumes(taught, teacher)}
-        trainer = yield from distiller(DistillSettings.parse({**values, **inputs}))
-    else:
-        inputs = {"data": volumes(entries, MAIN)}
-        if halved := list(filter(has_halves, entries)):
-            inputs = {half: volumes(halved, half) for half in HALVES}
-        trainer = yield from denoiser_trainer(DenoiserSettings.parse({**values, **inputs}))
+    trainer = yield from trainer_for(settings)
     task: Any = trainer.task
 
     @cache
@@ -74,10 +60,3 @@ def denoise_project(
         return denoiser.write(name, volumes, entry.corrections, defoci[name], path, "outdated")
 
     return (yield from for_each(names, str, work))
-
-
-def _as_shown(project: Project, entry: TomogramEntry, flavour: str) -> Volume:
-    volume = project.volume(entry, flavour)
-    if not entry.invert:
-        return volume
-    return replace(volume, data=Converted(volume.data, np.float32, lambda v: v * -1.0), path=None)

@@ -11,7 +11,7 @@ from tomoloop.io.arrays import Computed
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.halves import HALVES, has_halves
-from tomoloop.ops import spectra
+from tomoloop.ops import optics, spectra
 from tomoloop.settings import DenoiseSettings
 from tomoloop.tasks.denoise.denoiser import Denoiser
 from tomoloop.tasks.denoise.maps import Maps
@@ -52,7 +52,9 @@ def assess(
         versions["removed"] = list(map(np.subtract, versions["raw"], versions["denoised"]))
     power = {name: shells.mean(np.mean(np.abs(v) ** 2, 0)) for name, v in versions.items()}
 
-    correlation = {}
+    # The other half cannot vouch for a filled wedge, which would only lower the curve.
+    tilt_range, (kz, _, kx) = spectra.estimate_tilt_range(raw), optics.frequencies(shells.shape)
+    measured, correlation = optics.measured(kz, kx, tilt_range or (-90, 90)), {}
     if has_halves(entry):
         even, odd = (project.volume(entry, half) for half in HALVES)
         firsts, second = {"raw": even.data}, (yield from transforms(odd.data))
@@ -68,5 +70,7 @@ def assess(
             )
         for name, data in firsts.items():
             first = yield from transforms(data)
-            correlation[name] = spectra.shell_correlation(first, second, shells)
-    return Assessment(shells.frequency, power, correlation, spectra.estimate_tilt_range(raw))
+            correlation[name] = spectra.shell_correlation(
+                np.multiply(first, measured), np.multiply(second, measured), shells
+            )
+    return Assessment(shells.frequency, power, correlation, tilt_range)

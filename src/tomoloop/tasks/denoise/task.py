@@ -8,14 +8,16 @@ import torch
 from torch import Tensor
 
 from tomoloop.engine.devices import Device
-from tomoloop.geometry import Region
+from tomoloop.geometry import Region, as_shape
 from tomoloop.ops import optics
+from tomoloop.ops.augment import Dice
 from tomoloop.settings.denoising import DenoiserSettings, DistillSettings
 from tomoloop.tasks.denoise import methods
 from tomoloop.tasks.denoise.crops import CropSampler, Recording
 from tomoloop.tasks.denoise.methods import Batch, Crop
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.training import NetworkTask
+from tomoloop.tasks.workbench.pictures import Patch
 
 # Rows of a tally, after the loss's. Bands end at these shares of the Nyquist frequency.
 BANDS = {"coarse": 0.2, "medium": 0.4, "fine": 0.6, "finest": 1.0}
@@ -29,6 +31,7 @@ class DenoisingTask(NetworkTask):
     """
 
     best_by = "agreement"
+    cure = "Check that the two maps of each pair line up, and try a lower --lr-start."
 
     def __init__(
         self,
@@ -41,28 +44,41 @@ class DenoisingTask(NetworkTask):
         self.method = model.card.method
         self.added_noise = getattr(settings, "added_noise", 0)
         self.sampler = CropSampler(recordings, model.card.crop, settings.specimen)
-        self.held_out = self.sampler.hold_out(settings.validation, settings.seed)
+        hold_out = (
+            self.sampler.hold_out_whole if settings.split == "tomogram" else self.sampler.hold_out
+        )
+        self.held_out = hold_out(settings.validation, settings.split_seed)
         self.single_maps = len(recordings[0].maps) == 1
+        # A single map agrees with nothing but its own noise, which may well come to zero.
+        self.score = None if self.single_maps else "agreement"
+        self.typical_shape = as_shape(np.median([one.shape for one in recordings], axis=0))
 
     def training_batch(self, rng: np.random.Generator) -> Batch:
         # IsoNet2 makes two samples of each pair of halves.
         count = self.batch_size / (2 if self.method == "iso" and not self.single_maps else 1)
         crops = [self._crop(*self.sampler.draw(rng)) for _ in range(math.ceil(count))]
         if self.method == "ddw":
-            return methods.deep_de_wedge(crops, self._guess, rng)
+            return methods.deep_de_wedge(crops, self.infer, rng)
         if self.single_maps:
-            return methods.iso_net_alone(crops, self._guess, rng, self.added_noise)
+            return methods.iso_net_alone(crops, self.infer, rng, self.added_noise)
         if self.method == "iso":
-            return methods.iso_net(crops, self._guess, rng)
-        return methods.paired(crops, rng, either_way=self.method == "n2n")
+            return methods.iso_net(crops, self.infer, rng)
+        return methods.paired(
+            crops,
+            Dice(self.settings, len(crops), rng).reflections(self.settings),
+            rng,
+            either_way=self.method == "n2n",
+        )
 
     def validation_batches(self) -> Iterator[Batch]:
         for crop in (self._crop(*place) for place in self.held_out):
             if not self.single_maps:
                 first, second = crop.maps[:, None, None]
-                yield Batch(first, second, crop.mask()[None, None], crop.transfer)
+                yield Batch(
+                    [crop.recording.name], first, second, crop.mask()[None, None], crop.transfer
+                )
             if self.method in ("ddw", "iso"):
-                yield methods.wedge_test(crop, self._guess)
+                yield methods.wedge_test(crop, self.infer)
 
     def tally(self, batch: Batch) -> Tensor:
         """For each of ROWS, the squared error and what it is divided by."""
@@ -89,6 +105,20 @@ class DenoisingTask(NetworkTask):
             sums[row] = (both * ((radius > low) & (radius <= high))).flatten(1).sum(1)
         return sums
 
+    def patches(self, batch: Batch, predicted: int = 0) -> list[Patch]:
+        """All of a batch or, with their predictions, the first few."""
+        inputs = batch.inputs[: predicted or None]
+        found = self.infer(inputs).cpu().numpy() if predicted else None
+        return [
+            Patch(
+                batch.sources[n],
+                image.cpu().numpy(),
+                {"target": batch.targets[n, 0].cpu().numpy()},
+                {} if found is None else {"denoised": found[n, 0]},
+            )
+            for n, image in enumerate(inputs)
+        ]
+
     def loss(self, tally: Tensor) -> Tensor:
         return tally[0, 0] / tally[0, 1]
 
@@ -108,15 +138,6 @@ class DenoisingTask(NetworkTask):
 
     def _crop(self, recording: Recording, region: Region) -> Crop:
         return Crop(recording, recording.read(region).to(self.device.handle))
-
-    @torch.no_grad()
-    def _guess(self, images: Tensor) -> Tensor:
-        """As in prediction, so that guessing leaves the norms' statistics alone."""
-        training = self.network.training
-        with self.device.autocast(self.device.training_dtype):
-            output: Tensor = self.network.eval()(self.device.lay_out(images))
-        self.network.train(training)
-        return output.float()
 
 
 def _power(values: Tensor) -> Tensor:

@@ -9,13 +9,14 @@ import numpy as np
 from tomoloop.engine.devices import Device
 from tomoloop.engine.loop import Trainer
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Finished, Job, Notice
+from tomoloop.events import Job, Notice
 from tomoloop.geometry import as_shape, format_shape
 from tomoloop.io.halves import Files, find_inputs, find_pairs
-from tomoloop.io.models import CtfCorrection, ModelCard
+from tomoloop.io.models import EASYMODE_CROP, CtfCorrection, ModelCard
 from tomoloop.io.volumes import find_volumes, name_of
 from tomoloop.networks import plan
 from tomoloop.settings.denoising import DenoiserSettings, DistillSettings, Microscope
+from tomoloop.tasks.cards import new_model
 from tomoloop.tasks.denoise import recordings as reading
 from tomoloop.tasks.denoise.crops import Recording
 from tomoloop.tasks.denoise.maps import Maps
@@ -23,15 +24,13 @@ from tomoloop.tasks.denoise.task import DenoisingTask
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.tomogram import common_voxel_size
 from tomoloop.tasks.training import prepare
+from tomoloop.tasks.workbench.perform import perform
 
 SMALLEST_CUBE = 16
 
 
-def train_denoiser(
-    settings: DenoiserSettings, stop: threading.Event | None = None
-) -> Job[Finished]:
-    trainer = yield from denoiser_trainer(settings)
-    return (yield from trainer.run(stop))
+def train_denoiser(settings: DenoiserSettings, stop: threading.Event | None = None) -> Job[Any]:
+    return perform(denoiser_trainer(settings), settings, stop)
 
 
 def denoiser_trainer(settings: DenoiserSettings) -> Job[Trainer[Any]]:
@@ -50,9 +49,8 @@ def denoiser_trainer(settings: DenoiserSettings) -> Job[Trainer[Any]]:
     return (yield from _trainer(model, settings, device, recordings))
 
 
-def distill(settings: DistillSettings, stop: threading.Event | None = None) -> Job[Finished]:
-    trainer = yield from distiller(settings)
-    return (yield from trainer.run(stop))
+def distill(settings: DistillSettings, stop: threading.Event | None = None) -> Job[Any]:
+    return perform(distiller(settings), settings, stop)
 
 
 def distiller(settings: DistillSettings) -> Job[Trainer[Any]]:
@@ -90,36 +88,29 @@ def _model(
 ) -> Model:
     if parent and settings.resume:
         return parent
-    arch, crop, spec = plan.plan_denoiser(
-        parent.card.arch if parent else plan.resolve(settings.arch, device.handle.type),
-        settings.size or (parent.card.crop if parent else None),
-        as_shape(np.min([maps.shape for maps in opened], axis=0)),
-        parent.card.network if parent else None,
-        cube=method["method"] in ("ddw", "iso"),
-    )
-    if method["method"] in ("ddw", "iso"):
+    smallest = as_shape(np.min([maps.shape for maps in opened], axis=0))
+    turns = method["method"] in ("ddw", "iso")
+    if turns and min(smallest) < SMALLEST_CUBE:
         thinnest = min(opened, key=lambda maps: min(maps.shape))
-        if len(set(crop)) > 1:
-            raise TomoloopError("Crops are turned every way, so --size must be a cube: 48x48x48.")
-        if min(thinnest.shape) < SMALLEST_CUBE:
-            raise TomoloopError(
-                f"{thinnest.volume} is {format_shape(thinnest.shape)}, too thin to have its wedge "
-                "filled. Use --method n2n."
-            )
+        raise TomoloopError(
+            f"{thinnest.volume} is {format_shape(thinnest.shape)}, too thin to have its wedge "
+            "filled. Use --method n2n."
+        )
+    arch = plan.DEFAULT_FOR_DEVICE[device.handle.type] if settings.arch == "auto" else settings.arch
+    usual = plan.DENOISER_PRESETS[arch].crop if arch in plan.DENOISER_PRESETS else EASYMODE_CROP
+    crop = np.minimum(parent.card.crop if parent else usual, min(smallest) if turns else smallest)
+    if settings.depth:
+        crop = np.maximum(crop, plan.MIN_CELLS * 2**settings.depth)
     voxel_size = common_voxel_size(maps.volume.voxel_size for maps in opened)
-    card = ModelCard(
-        task="denoise",
-        title=settings.title,
-        features=["denoised"],
-        arch=arch,
-        network=spec,
-        crop=crop,
+    described = {
+        "task": "denoise",
+        "features": ["denoised"],
         **method,
         **ModelCard.keys_for(voxel_size),
-    )
-    model = Model.new(card, settings.seed)
-    if parent:
-        model.network.load_state_dict(parent.network.state_dict())
+    }
+    model = new_model(settings, device, parent, plan.Data(smallest), as_shape(crop), **described)
+    if turns and len(set(model.card.crop)) > 1:
+        raise TomoloopError("Crops are turned every way, so --size must be a cube: 48x48x48.")
     return model
 
 
@@ -136,8 +127,9 @@ def _trainer(
     )
     if settings.validation and not task.held_out:
         yield Notice(
-            "The tomograms are too small to validate on, so the latest weights are kept.",
+            "The tomograms are too small or too few to validate on, so the latest weights are "
+            "kept.",
             warning=True,
         )
     yield task.describe(str(model.card.method))
-    return Trainer(task, settings, device)
+    return task.trainer()

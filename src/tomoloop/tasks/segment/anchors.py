@@ -1,12 +1,13 @@
 """An index of where a box is supervised, so that drawing a crop never searches its labels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.geometry import Region, Shape
 from tomoloop.io.labels import BACKGROUND, FEATURE, IGNORE
 from tomoloop.io.training_sets import Example, Place
 
@@ -59,12 +60,18 @@ class IndexedExample:
 
     @property
     def shape(self) -> Shape:
-        return as_shape(self.example.image.shape)
+        return self.example.shape
 
     @property
     def key(self) -> Place | str:
         """The same for the same box, whichever set or run it is in."""
         return self.example.place or self.example.name
+
+    @property
+    def tomogram(self) -> str:
+        """Sets from other programs do not say, so their boxes' names must, less any last number."""
+        place = self.example.place
+        return place.source if place else re.sub(r"[_-]\d+$", "", self.example.name)
 
     def voxels_of(self, feature: str) -> float:
         return self.features[feature].voxels if feature in self.features else 0

@@ -90,7 +90,9 @@ def cut(
     """One box on the resampled grid. What lies outside the volume is mirrored and ignored."""
     main = next(iter(flavours.values()))
     inside = box & Region.of(main.shape)
-    images = {key: inside.pad(one.read(inside)[0].numpy(), box) for key, one in flavours.items()}
+    images = {
+        key: inside.pad(one.read(inside).squeeze(0).numpy(), box) for key, one in flavours.items()
+    }
     labels = {
         feature: inside.pad(resample_labels(mask, main.shape, inside), box, IGNORE)
         for feature, mask in masks.items()

@@ -1,6 +1,7 @@
 """Random training crops and fixed validation patches."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +12,20 @@ from tomoloop.engine.tiling import tiles
 from tomoloop.geometry import Region, Shape, as_shape
 from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import IGNORE
+from tomoloop.ops.augment import Dice
+from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.anchors import Anchors, IndexedExample
 
-MIX_SHARE = 0.67
 JITTER = 0.4  # how far an anchor may lie from a crop's middle, in crop lengths
 VALIDATION_CROPS = 48  # validation takes as many voxels as this many crops, at most
 
-# (batch, 1, z, y, x) images and (batch, features, z, y, x) labels.
-Batch = tuple[Tensor, Tensor]
+
+class Batch(NamedTuple):
+    images: Tensor
+    """(batch, channels, z, y, x)"""
+    labels: Tensor
+    """(batch, features, z, y, x)"""
+    sources: Sequence[str]
 
 
 class Pool:
@@ -36,31 +43,48 @@ class Pool:
 
 
 class CropSampler:
+    """`scored` is the part of a crop that has labels: all of it, or in 2.5D its middle slice."""
+
     def __init__(
-        self, boxes: Sequence[IndexedExample], features: Sequence[str], foreground: float
+        self,
+        boxes: Sequence[IndexedExample],
+        features: Sequence[str],
+        settings: TrainSettings,
+        size: Shape,
+        scored: Region | None,
     ) -> None:
-        self.features, self.foreground = features, foreground
+        self.features, self.settings, self.size = features, settings, size
+        self.scored = scored or Region.of(size)
         self.anywhere = Pool([(box, box.supervised) for box in boxes])
+        self.empty = Pool([(b, b.supervised) for b in boxes if not any(map(b.voxels_of, features))])
         pools = (Pool([(b, b.features[f]) for b in boxes if f in b.features]) for f in features)
         self.on_feature = [pool for pool in pools if pool.entries]
 
-    def batch(self, size: Shape, count: int, mix: bool, rng: np.random.Generator) -> Batch:
-        images, labels = zip(*(self._crop(size, mix, rng) for _ in range(count)), strict=True)
-        return torch.stack(images), torch.stack(labels)
+    def batch(self, dice: Dice) -> Batch:
+        rng, images, labels, sources = dice.rng, [], [], []
+        mixed = dict(dice.throw(self.settings.aug_flavourmix))
+        for index, augmented in enumerate(dice.active):
+            pool = self.anywhere
+            if self.on_feature and rng.random() < self.settings.foreground:
+                pool = self.on_feature[rng.integers(len(self.on_feature))]
+            box, region, scored = self._place(pool, rng)
+            flavours = list(box.example.images.values())
+            first, *others = rng.permutation(len(flavours)) if augmented else [0]
+            images.append(_read_image(box, flavours[first], region))
+            if others and index in mixed:
+                images[-1].lerp_(_read_image(box, flavours[others[0]], region), mixed[index])
+            labels.append(_read_labels(box, self.features, region, scored))
+            sources.append(box.example.name)
+        for index, share in dice.throw(self.settings.aug_mixup) if self.empty.entries else ():
+            box, region, _ = self._place(self.empty, rng)
+            images[index].lerp_(_read_image(box, box.example.image, region), share)
+        return Batch(torch.stack(images), torch.stack(labels), sources)
 
-    def _crop(self, size: Shape, mix: bool, rng: np.random.Generator) -> Batch:
-        pool = self.anywhere
-        if self.on_feature and rng.random() < self.foreground:
-            pool = self.on_feature[rng.integers(len(self.on_feature))]
-        box, anchor = pool.draw(rng)
+    def _place(self, pool: Pool, rng: np.random.Generator) -> tuple[IndexedExample, Region, Region]:
+        (box, anchor), size = pool.draw(rng), self.scored.shape
         centre = anchor + rng.uniform(-JITTER, JITTER, 3) * np.subtract(size, 1)
-        region = Region.around(centre, size).moved_into(box.shape)
-        flavours = list(box.example.images.values())
-        first, *others = rng.permutation(len(flavours)) if mix else [0]
-        image = _read_image(box, flavours[first], region)
-        if others and rng.random() < MIX_SHARE:
-            image.lerp_(_read_image(box, flavours[others[0]], region), rng.random())
-        return image, _read_labels(box, self.features, region, region)
+        scored = Region.around(centre, size).moved_into(box.shape)
+        return box, Region.of(self.size, np.subtract(scored.start, self.scored.start)), scored
 
 
 def validation_patches(
@@ -72,6 +96,7 @@ def validation_patches(
         largest = np.clip(box.shape, crop, np.multiply(crop, 2))
         size = Region.of(as_shape(largest)).aligned(multiple).shape
         patches += [(box, part, size) for part in tiles(box.bounds, size)]
+    crop = as_shape(np.maximum(crop, (4, 1, 1)))  # Or 2D would validate on very little.
     voxels = sum(np.prod(size) for *_, size in patches)
     count = min(
         len(patches), np.ceil(len(patches) * VALIDATION_CROPS * np.prod(crop) / max(1, voxels))
@@ -81,7 +106,8 @@ def validation_patches(
         box, part, size = patches[index]
         region = Region.around(np.add(part.start, part.stop) // 2, size).moved_into(box.shape)
         image = _read_image(box, box.example.image, region)
-        batches.append((image[None], _read_labels(box, features, region, part)[None]))
+        labels = _read_labels(box, features, region, part)
+        batches.append(Batch(image[None], labels[None], [box.example.name]))
     return batches
 
 
@@ -90,7 +116,7 @@ def _read_image(box: IndexedExample, image: Voxels, region: Region) -> Tensor:
     values = np.array(image[inside.index])
     for hidden in box.hidden:
         values[(hidden & inside).within(inside).index] = 0
-    return torch.from_numpy(inside.pad(values, region)).float()[None]
+    return torch.from_numpy(inside.pad(values, region)).float().reshape(-1, *region.shape)
 
 
 def _read_labels(

@@ -11,7 +11,7 @@ from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region
 from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import LabelVolume, files_of_feature, pair_labels
-from tomoloop.io.segmentations import probability, split_name
+from tomoloop.io.segmentations import LABEL_MAP, probability, split_name
 from tomoloop.io.volume import require_same_shape
 from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, require_distinct_names
 from tomoloop.ops import metrics
@@ -82,6 +82,8 @@ def _pair(settings: EvaluateSettings) -> Job[list[_Case]]:
     groups: dict[str, list[Source]] = {}
     for source in predictions:
         groups.setdefault(_feature_of(source, settings.features), []).append(source)
+    if len(groups) > 1 and LABEL_MAP not in settings.features:
+        groups.pop(LABEL_MAP, None)  # The probabilities beside it say the same, and more.
 
     wanted = settings.features or list(groups)
     if not settings.features and len(groups) > 1:

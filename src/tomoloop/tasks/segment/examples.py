@@ -66,6 +66,10 @@ def load_examples(
     return Examples(items, features, voxel_size, {one.metadata.normalization for one in sets})
 
 
+def typical_shape(examples: Sequence[Example]) -> Shape:
+    return as_shape(np.median([example.shape for example in examples], axis=0))
+
+
 def in_memory(example: Example) -> Example:
     return replace(
         example,
@@ -108,13 +112,20 @@ def _name_for_unnamed(sets: Sequence[TrainingSet], default: str) -> str:
 def _prepare(
     example: Example, of: TrainingSet, voxel_size: Vector | None, unnamed: str, by_box: bool
 ) -> Example:
-    shape = resampled_shape(as_shape(example.image.shape), of.metadata.voxel_size, voxel_size)
+    shape = resampled_shape(example.shape, of.metadata.voxel_size, voxel_size)
 
     def image(stored: Voxels) -> OnDisk:
         normalisation = Normalisation(0, 1)
         if by_box:
-            normalisation = measure(Volume(stored[...]).sample(SAMPLE_SLICES)) or normalisation
-        return OnDisk(shape, np.float16, partial(_load_image, stored, normalisation, shape))
+            normalisation = (
+                measure(Volume(stored[...].reshape(-1, *example.shape[1:])).sample(SAMPLE_SLICES))
+                or normalisation
+            )
+        return OnDisk(
+            (*stored.shape[:-3], *shape),
+            np.float16,
+            partial(_load_image, stored, normalisation, shape),
+        )
 
     def labels(stored: Voxels) -> OnDisk:
         return OnDisk(
@@ -130,9 +141,11 @@ def _prepare(
 
 
 def _load_image(stored: Voxels, normalisation: Normalisation, shape: Shape) -> NDArray[np.float16]:
-    values = torch.from_numpy(normalisation.apply(stored[...]))[None]
-    resampler = Resampler(as_shape(stored.shape), shape, "cubic")
-    return _half(resampler.read(lambda part: values[part.index], Region.of(shape))[0].numpy())
+    values = torch.from_numpy(normalisation.apply(stored[...])).reshape(-1, *stored.shape[-3:])
+    resampler = Resampler(as_shape(stored.shape[-3:]), shape, "cubic")
+    return _half(
+        resampler.read(lambda part: values[part.index], Region.of(shape)).squeeze(0).numpy()
+    )
 
 
 def _merge_twins(examples: Sequence[Example]) -> list[Example]:

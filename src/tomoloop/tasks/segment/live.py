@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tomoloop.engine.loop import Trainer
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Finished, Job, Notice, run
 from tomoloop.geometry import Region
@@ -18,7 +17,7 @@ from tomoloop.tasks.live import watch
 from tomoloop.tasks.segment.annotations import Annotations
 from tomoloop.tasks.segment.segmenter import encode
 from tomoloop.tasks.segment.task import SegmentationTask
-from tomoloop.tasks.segment.train import diagnose, gather, new_task
+from tomoloop.tasks.segment.train import gather, new_task
 from tomoloop.tasks.steering import Steering
 from tomoloop.tasks.training import prepare
 
@@ -31,7 +30,7 @@ def train_live(project: Project, settings: TrainSettings, steering: Steering) ->
     examples, annotations = yield from gather(settings, parent, project)
     assert annotations
     task = yield from new_task(settings, device, parent, examples)
-    trainer = Trainer(task, settings, device, keep_latest=True)
+    trainer = task.trainer(keep_latest=True)
 
     def previewer(name: str) -> Callable[[Region], dict[str, Any]]:
         tomogram = annotations.flavours(project.document.tomogram(name))[MAIN]
@@ -44,9 +43,7 @@ def train_live(project: Project, settings: TrainSettings, steering: Steering) ->
         return predict
 
     feed = _Feed(annotations, task, revision)
-    finished = yield from watch(trainer, steering, previewer, feed.update)
-    yield from diagnose(finished)
-    return finished
+    return (yield from watch(trainer, steering, previewer, feed.update))
 
 
 @dataclass

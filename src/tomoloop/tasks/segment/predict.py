@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,11 @@ from tomoloop.tasks.tomogram import Tomogram
 def predict(volume: Volume, settings: PredictSettings) -> Job[dict[str, NDArray[np.float32]]]:
     segmenter, tomogram = (yield from Segmenter(settings).load()), Tomogram(volume, settings)
     yield from tomogram.notices()
-    outputs = {feature: np.empty(volume.shape, np.float32) for feature in segmenter.features}
+    outputs: dict[str, NDArray[Any]] = {
+        feature: np.empty(volume.shape, np.int16 if one.is_label_map(feature) else np.float32)
+        for one in segmenter.loaded
+        for feature in one.features
+    }
     for one in segmenter.loaded:
         yield from segmenter.fill(one, tomogram, settings, {f: outputs[f] for f in one.features})
     return outputs

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,7 +21,7 @@ from tomoloop.io import library
 from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
-from tomoloop.io.segmentations import FULL_SCALE, segmentation_path, stamp
+from tomoloop.io.segmentations import FULL_SCALE, LABEL_MAP, segmentation_path, stamp
 from tomoloop.io.volume import Volume
 from tomoloop.settings import PredictSettings, ReadSettings
 from tomoloop.tasks.model import Model
@@ -36,6 +37,9 @@ class Loaded:
     predictor: Predictor
     digest: str
     recipe: object
+
+    def is_label_map(self, feature: str) -> bool:
+        return self.model.card.exclusive and feature == LABEL_MAP
 
 
 class Segmenter:
@@ -56,6 +60,9 @@ class Segmenter:
             raise TomoloopError("Two of these models segment the same feature. Run them apart.")
         device = self.device.describe(self.device.prediction_dtype)
         yield Notice(f"Segmenting {', '.join(self.features)} on {device}.")
+        for card in (one.model.card for one in self.loaded if one.is_label_map(one.features[-1])):
+            values = ", ".join(f"{n}={name}" for n, name in enumerate(card.features, 1))
+            yield Notice(f"The label map has the values {values}.")
         return self
 
     def _add(self, model: Model, features: Sequence[str]) -> None:
@@ -63,14 +70,15 @@ class Segmenter:
         predictor = model.predictor(self.device, settings.tta, settings.tile, settings.overlap)
         digest = model.digest()
         recipe: list[object] = [card.voxel_size, card.normalization, settings.tta]
-        if model.from_easymode or card.normalization == "local":
+        if not card.sees_locally or card.normalization == "local":
             recipe += [settings.tile, settings.overlap]
         # The predictor has its own copy of the weights.
         model.network.to("meta")
         if settings.xla:
             whole = compiled(predictor.network)
             predictor = replace(predictor, network=lambda x, keep: whole(x)[keep.index])
-        self.loaded.append(Loaded(model, model.select(features), predictor, digest, recipe))
+        outputs = model.select(features) + [LABEL_MAP] * (card.exclusive and not features)
+        self.loaded.append(Loaded(model, outputs, predictor, digest, recipe))
 
     @property
     def features(self) -> list[str]:
@@ -94,8 +102,14 @@ class Segmenter:
 
         def store(region: Region, probabilities: Tensor) -> None:
             for feature, array in outputs.items():
-                channel = one.model.card.features.index(feature)
-                array[region.index] = encode(probabilities[channel], array.dtype)
+                if one.is_label_map(feature):
+                    background = 1 - probabilities.sum(0, keepdim=True)
+                    array[region.index] = (
+                        torch.cat([background, probabilities]).max(0).indices.cpu()
+                    )
+                else:
+                    channel = one.model.card.features.index(feature)
+                    array[region.index] = encode(probabilities[channel], array.dtype)
                 release(array)
 
         yield from one.predictor.run(view, store, view.volume.name)
@@ -109,19 +123,21 @@ class Segmenter:
         source = volume.fingerprint(), place, fixes.invert, fixes.rotate_x, dtype
         work = []
         for one in self.loaded:
-            like = replace(volume, stamp=stamp(one.digest, (one.recipe, source)))
-            if due := [f for f in one.features if is_due(paths[f], like, existing)]:
-                work.append((one, like, due))
+            due = {}
+            for feature in one.features:
+                holding = LABEL_MAP * one.is_label_map(feature)
+                like = replace(volume, stamp=stamp(one.digest, (one.recipe, source), holding))
+                if is_due(paths[feature], like, existing):
+                    due[feature] = like, "int16" if holding else dtype
+            work += [(one, due)] if due else []
         if not work:
             return Written(volume.name, tuple(paths.values()), skipped=True)
         tomogram = Tomogram(volume, fixes)
         yield from tomogram.notices()
-        for one, like, due in work:
+        for one, due in work:
             with ExitStack() as files:
                 partials = {feature: files.enter_context(staged(paths[feature])) for feature in due}
-                outputs = {
-                    f: files.enter_context(new_mrc(p, like, dtype)) for f, p in partials.items()
-                }
+                outputs = {f: files.enter_context(new_mrc(p, *due[f])) for f, p in partials.items()}
                 yield from self.fill(one, tomogram, fixes, outputs)
         return Written(volume.name, tuple(paths.values()))
 

@@ -66,8 +66,35 @@ class Split(Document):
             if shows_something and affordable(rest := _hide(training, box)):
                 training, validation = rest, [*validation, box]
 
-        trained_keys |= {box.key for box in training}
-        held_keys = (held_keys | {box.key for box in validation}) - trained_keys
+        return self._record(training, validation)
+
+    def by_tomogram(
+        self, boxes: Sequence[IndexedExample], share: float, seed: int
+    ) -> tuple[Boxes, Boxes]:
+        """Hold out whole tomograms: at least one, but none that training needs for a feature."""
+        trained, held = set(self.training), set(self.validation)
+        features = {f for box in boxes for f in box.features if box.voxels_of(f)}
+        names = {box.tomogram for box in boxes}
+        wanted = math.ceil(share * len(names) - 1e-9)
+        training, validation = list(boxes), list[IndexedExample]()
+        known = {box.tomogram for box in boxes if box.key in held}
+        for name in sorted(
+            names, key=lambda n: (n not in known, zlib.crc32(f"{n} {seed}".encode()))
+        ):
+            own = [box for box in boxes if box.tomogram == name]
+            rest = [box for box in training if box.tomogram != name]
+            if (
+                len({box.tomogram for box in validation}) < wanted
+                and not any(box.key in trained for box in own)
+                and any(box.voxels_of(f) for box in own for f in features)
+                and all(any(box.voxels_of(f) for box in rest) for f in features)
+            ):
+                training, validation = rest, validation + own
+        return self._record(training, validation)
+
+    def _record(self, training: Boxes, validation: Boxes) -> tuple[Boxes, Boxes]:
+        trained_keys = {*self.training, *(box.key for box in training)}
+        held_keys = {*self.validation, *(box.key for box in validation)} - trained_keys
         self.training, self.validation = sorted(trained_keys, key=str), sorted(held_keys, key=str)
         return training, validation
 

@@ -113,7 +113,9 @@ class _Surveyor:
         self.features = self.model.card.features
         quick = self.model.quick_predictor(self.device, tta=2)
         # Averaging p and p² over the orientations gives their spread as well as their mean.
-        self.predictor = replace(quick, finish=lambda x, _: torch.cat([p := x.sigmoid_(), p * p]))
+        self.predictor = replace(
+            quick, finish=lambda *out: torch.cat([p := quick.finish(*out), p * p], 1)
+        )
         self.encoder = self.device.place(for_prediction(self.model.network))
 
     @torch.no_grad()

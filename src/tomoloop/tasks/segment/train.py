@@ -2,34 +2,40 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator
+from typing import Any
 
 from tomoloop.engine.devices import Device
 from tomoloop.engine.loop import Trainer
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Finished, Job, Notice
+from tomoloop.events import Job
 from tomoloop.io import library
-from tomoloop.io.models import find_weights
+from tomoloop.io.models import ModelCard, find_weights
 from tomoloop.io.project.folder import Project
+from tomoloop.io.segmentations import LABEL_MAP
+from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
 from tomoloop.settings.types import as_feature
+from tomoloop.tasks.cards import new_model
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
-from tomoloop.tasks.segment.cards import plan_card
-from tomoloop.tasks.segment.examples import Examples, load_examples
+from tomoloop.tasks.segment.examples import Examples, load_examples, typical_shape
 from tomoloop.tasks.segment.task import SegmentationTask
 from tomoloop.tasks.training import prepare
+from tomoloop.tasks.workbench.perform import perform
 
 
-def train(settings: TrainSettings, stop: threading.Event | None = None) -> Job[Finished]:
+def train(settings: TrainSettings, stop: threading.Event | None = None) -> Job[Any]:
+    return perform(segmentation_trainer(settings), settings, stop)
+
+
+def segmentation_trainer(
+    settings: TrainSettings, project: Project | None = None
+) -> Job[Trainer[Any]]:
     settings, device, parent = yield from prepare(settings, "segment")
-    project = Project(settings.project) if settings.project else None
+    project = project or (Project(settings.project) if settings.project else None)
     examples, _ = yield from gather(settings, parent, project)
-    task = yield from new_task(settings, device, parent, examples)
-    finished = yield from Trainer(task, settings, device).run(stop)
-    yield from diagnose(finished)
-    return finished
+    return (yield from new_task(settings, device, parent, examples)).trainer()
 
 
 def gather(
@@ -71,9 +77,7 @@ def new_task(
             )
         model = parent
     else:
-        model = Model.new(plan_card(settings, device, parent, examples), settings.seed)
-        if parent:
-            model.adopt(parent)
+        model = _new_model(settings, device, parent, examples)
     split = _earlier_split(settings)
     keys = sorted(str(example.place or example.name) for example in examples.items)
     started_with, split.digest = split.digest, hashlib.sha256(repr(keys).encode()).hexdigest()
@@ -88,13 +92,41 @@ def new_task(
     return task
 
 
-def diagnose(finished: Finished) -> Iterator[Notice]:
-    if finished.completed and finished.history and not finished.history[-1].training["recall"] > 0:
-        yield Notice(
-            "The model finds nothing, even in its training boxes. Train for longer, keep --dice "
-            "above 0, and check that the labels lie on the feature.",
-            warning=True,
+def _new_model(
+    settings: TrainSettings, device: Device, parent: Model | None, examples: Examples
+) -> Model:
+    box, features = typical_shape(examples.items), examples.features
+    exclusive = settings.exclusive or bool(parent and parent.card.exclusive)
+    if exclusive and LABEL_MAP in features:
+        raise TomoloopError(
+            f"With --exclusive, {LABEL_MAP} names the label map. Rename that feature."
         )
+    theirs = parent.from_easymode if parent else settings.arch in plan.EASYMODE_NETWORKS
+    flat = bool(settings.encoder) or (box[0] == 1 and not theirs)
+    slices = {"auto": 1 if flat else None, "2d": 1, "2.5d": settings.slices, "3d": None}
+    voxel_size = examples.voxel_size
+    data = plan.Data(
+        box,
+        examples.items[0].channels,
+        len(features),
+        voxel_size or (1, 1, 1),
+        slices[settings.dimensions],
+    )
+    normalization: Any = "local" if settings.normalization == "local" else "global_mad"
+    if settings.normalization == "auto" and len(examples.normalizations) == 1:
+        # Our own networks never hold a statistic of the tile unless they are told to.
+        known = {"global_std", "local"} if theirs else {"global_std"}
+        normalization = next(iter(examples.normalizations & known), normalization)
+    described = {"features": features, "normalization": normalization, "exclusive": exclusive}
+    return new_model(
+        settings,
+        device,
+        parent,
+        data,
+        task="segment",
+        **described,
+        **ModelCard.keys_for(voxel_size),
+    )
 
 
 def _earlier_split(settings: TrainSettings) -> splits.Split:

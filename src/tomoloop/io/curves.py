@@ -1,0 +1,53 @@
+"""The curves of training runs, as a table and as a picture."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tomoloop.events import Epoch
+from tomoloop.io.atomic import staged
+from tomoloop.io.documents import write_table
+from tomoloop.io.runs import log_row
+
+Runs = Mapping[str, Sequence[Epoch]]
+
+
+def metrics_of(runs: Runs) -> list[str]:
+    latest = (epochs[-1] for epochs in runs.values() if epochs)
+    return list(dict.fromkeys(["loss", *(m for e in latest for m in (*e.training, *e.validation))]))
+
+
+def write_curves(runs: Runs, path: Path) -> tuple[Path, Path]:
+    """Writes `path` with the endings .csv and .png."""
+    from matplotlib.figure import Figure
+
+    table, picture = (
+        path.with_name(f"{path.name.removesuffix('.csv').removesuffix('.png')}.{s}")
+        for s in ("csv", "png")
+    )
+    write_table(table, ({"run": run, **log_row(e)} for run, epochs in runs.items() for e in epochs))
+    metrics = [metric for metric in metrics_of(runs) if "_" not in metric]
+    figure = Figure((4 * len(metrics) + 2, 3.6), layout="constrained")
+    for axes, metric in zip(
+        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
+    ):
+        for number, (run, epochs) in enumerate(runs.items()):
+            for side, style in (("training", ":"), ("validation", "-")):
+                points = [
+                    (e.number, getattr(e, side)[metric])
+                    for e in epochs
+                    if metric in getattr(e, side)
+                ]
+                label = f" {run}, {side}".replace("$", r"\$") if metric == "loss" else None
+                if points:
+                    axes.plot(
+                        *zip(*points, strict=True),
+                        style,
+                        marker=".",
+                        color=f"C{number}",
+                        label=label,
+                    )
+        axes.set(xlabel="epoch", ylabel=metric)
+    figure.legend(loc="outside right upper", fontsize="small")
+    with staged(picture) as partial:
+        figure.savefig(partial, format="png", dpi=120)
+    return table, picture

@@ -1,0 +1,50 @@
+"""PNG and JPEG images, and what they share with TIFFs of several channels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tomoloop.errors import TomoloopError
+from tomoloop.io.arrays import Computed
+from tomoloop.io.volume import Volume
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+
+
+def read_image(path: Path, name: str) -> Volume:
+    """Transparency is dropped. A palette's indices are the `data`, as label files mean them."""
+    try:
+        with Image.open(path) as image:
+            stored = np.asarray(image)
+            grey = stored.ndim == 2 and image.mode != "P"
+            colours = [] if grey else list(np.moveaxis(np.asarray(image.convert("RGB")), -1, 0))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise TomoloopError(
+            f"{path} is not a readable image ({error}). Save it again as PNG or TIFF."
+        ) from None
+    volume = with_channels(Volume(stored if grey else colours[0], name=name, path=path), colours)
+    if stored.ndim == 2 and not grey:
+        return replace(
+            volume, data=stored, channels=volume.channels or (volume.data,), indexed=True
+        )
+    return volume
+
+
+def with_channels(volume: Volume, channels: Sequence[NDArray[Any]]) -> Volume:
+    """Grey that was saved as colour stays grey."""
+    channels = [
+        channel.reshape(volume.shape) if channel.ndim == 2 else channel for channel in channels
+    ]
+    if all(np.array_equal(channels[0], other) for other in channels[1:]):
+        return volume
+    mean = Computed(
+        volume.shape,
+        np.float32,
+        lambda region: np.asarray(np.mean([one[region.index] for one in channels], 0, np.float32)),
+    )
+    return replace(volume, data=mean, channels=tuple(channels))
