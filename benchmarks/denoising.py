@@ -73,7 +73,7 @@ def compare(label: str, seen: object, unseen: object, budgets: dict[str, float])
 
 def methods() -> None:
     seen, unseen = (tomoloop.simulate_tomogram(seed=s) for s in (TRAINING_SEED, HELD_OUT_SEED))
-    compare("our simulator", seen, unseen, {"n2n": 2, "ddw": 5, "iso": 5})
+    compare("our simulator", seen, unseen, {"n2n": 2, "ddw": 2, "iso": 2})
 
 
 def single() -> None:

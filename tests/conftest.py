@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
+from scipy import ndimage
 
 import tomoloop
 from tomoloop.events import Notice, run
@@ -158,3 +160,82 @@ def hub(public_data, monkeypatch):
         yield server
         server.shutdown()
         thread.join()
+
+
+@pytest.fixture(scope="session")
+def stained():
+    """From a seed to an RGB image of blue and brown discs that touch, their numbers and types."""
+
+    def draw(seed, edge=96):
+        rng = np.random.default_rng(seed)
+        grid = np.mgrid[6:edge:15, 6:edge:15].reshape(2, -1).T
+        centres = (grid + rng.uniform(-2, 2, grid.shape))[rng.random(len(grid)) < 0.6]
+        distance = np.linalg.norm(
+            np.indices((edge, edge)).T.swapaxes(0, 1)[:, :, None] - centres, axis=3
+        )
+        numbers = ((distance.argmin(2) + 1) * (distance.min(2) < 7.5)).astype(np.int32)
+        types = np.r_[0, rng.integers(1, 3, len(centres))][numbers].astype(np.uint8)
+        colours = np.array([(230, 200, 220), (60, 60, 150), (130, 70, 40)])[types]
+        shading = 6 * (distance.min(2) * (numbers > 0))[..., None] + rng.normal(0, 5, colours.shape)
+        return (colours + shading).clip(0, 255).astype(np.uint8), numbers, types
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def nuclei_folders(stained, tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp(name) for name in ("images", "instances", "types")}
+    for seed in range(8):
+        for folder, values in zip(folders.values(), stained(seed), strict=True):
+            Image.fromarray(values.astype(np.uint8)).save(folder / f"slide_{seed}_000.png")
+    return folders
+
+
+@pytest.fixture(scope="session")
+def nuclei_model(nuclei_folders, tmp_path_factory):
+    options = {"classes": "1=blue,2=brown", "epochs": 2, "size": 32, "batch_size": 16}
+    output = tmp_path_factory.mktemp("runs") / "m"
+    return tomoloop.nuclei.train(**nuclei_folders, title="m", output=output, **options).folder
+
+
+@pytest.fixture(scope="session")
+def textured():
+    def draw(kind, seed, shape=(32, 32)):
+        noise = np.random.default_rng(seed).normal(size=shape)
+        blurred = ndimage.gaussian_filter(noise, {"fine": 0.5, "coarse": 3}[kind])
+        return (128 + 30 * blurred / blurred.std()).clip(0, 255).astype(np.uint8)
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def patch_model(textured, tmp_path_factory):
+    """Its patches are in `data` beside it."""
+    folder = tmp_path_factory.mktemp("patches")
+    for kind in ("coarse", "fine"):
+        (folder / "data" / kind).mkdir(parents=True)
+        for seed in range(30):
+            Image.fromarray(textured(kind, seed)).save(
+                folder / "data" / kind / f"{kind}_{seed}.png"
+            )
+    return tomoloop.patches.train(
+        folder / "data", title="m", output=folder / "m", epochs=1, steps_per_epoch=60
+    ).folder
+
+
+@pytest.fixture(scope="session")
+def neuron_table(tmp_path_factory):
+    """Random binary trees with long or short branches, in six groups."""
+    folder, rng, rows = tmp_path_factory.mktemp("neurons"), np.random.default_rng(0), []
+    for number in range(24):
+        label, points = ("long", "short")[number % 2], [np.zeros(3)]
+        for node in range(1, 32):
+            points.append(points[node // 2] + rng.normal(0, 30 if label == "long" else 5, 3))
+        lines = [
+            f"{n + 1} {3 if n else 1} {x} {y} {z} 1 {n // 2 + 1 if n else -1}"
+            for n, (x, y, z) in enumerate(points)
+        ]
+        (folder / f"{label}_{number}.swc").write_text("\n".join(lines))
+        rows.append(f"{label}_{number}.swc,{label},animal_{number // 4}\n")
+    (folder / "cells.csv").write_text("file,label,group\n" + "".join(rows))
+    return folder / "cells.csv"

@@ -48,6 +48,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `import tomoloop` does not load torch."""
+    if name in ("nuclei", "patches", "neurons"):
+        return import_module(f"tomoloop.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'tomoloop' has no attribute {name!r}")
     return getattr(import_module(f"tomoloop.{_MODULES.get(name, 'api')}"), name)

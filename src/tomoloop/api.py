@@ -42,13 +42,13 @@ from tomoloop.tasks.segment.report import Evaluation
 Model = TypeVar("Model", bound=Settings)
 
 
-def _log(event: Event) -> None:
+def log(event: Event) -> None:
     if isinstance(event, Notice):
         level = logging.WARNING if event.warning else logging.INFO
         logging.getLogger("tomoloop").log(level, "%s", event.text)
 
 
-def _parse(
+def parse(
     model: type[Model], config: str | Path | None, options: dict[str, Any], /, **named: Any
 ) -> Model:
     given = {name: value for name, value in named.items() if value is not None}
@@ -60,11 +60,11 @@ def extract(
     labels: Any = None,
     output: Any = None,
     *,
-    on_event: Listener = _log,
+    on_event: Listener = log,
     **options: Any,
 ) -> Path:
     """Cut tomograms and labels (paths, arrays or `Volume`s) into a set. See `ExtractSettings`."""
-    settings = _parse(ExtractSettings, None, options, data=data, labels=labels, output=output)
+    settings = parse(ExtractSettings, None, options, data=data, labels=labels, output=output)
     return run(extraction.extract(settings), on_event)
 
 
@@ -73,11 +73,11 @@ def train(
     *,
     config: str | Path | None = None,
     stop: threading.Event | None = None,
-    on_event: Listener = _log,
+    on_event: Listener = log,
     **options: Any,
 ) -> Any:
     """Train on sets until the budget is spent or `stop` is set. See `TrainSettings`."""
-    settings = _parse(TrainSettings, config, options, data=data)
+    settings = parse(TrainSettings, config, options, data=data)
     return run(training.train(settings, stop), on_event)
 
 
@@ -87,11 +87,11 @@ def train_denoiser(
     *,
     config: str | Path | None = None,
     stop: threading.Event | None = None,
-    on_event: Listener = _log,
+    on_event: Listener = log,
     **options: Any,
 ) -> Any:
     """Train a denoiser on halves or, with `data`, on single maps. See `DenoiserSettings`."""
-    settings = _parse(DenoiserSettings, config, options, even=even, odd=odd)
+    settings = parse(DenoiserSettings, config, options, even=even, odd=odd)
     return run(denoiser_training.train_denoiser(settings, stop), on_event)
 
 
@@ -101,11 +101,11 @@ def distill(
     *,
     config: str | Path | None = None,
     stop: threading.Event | None = None,
-    on_event: Listener = _log,
+    on_event: Listener = log,
     **options: Any,
 ) -> Any:
     """Train a general denoiser on raw and denoised pairs. See `DistillSettings`."""
-    settings = _parse(DistillSettings, config, options, data=data, targets=targets)
+    settings = parse(DistillSettings, config, options, data=data, targets=targets)
     return run(denoiser_training.distill(settings, stop), on_event)
 
 
@@ -114,12 +114,12 @@ def denoise(
     model: Any = None,
     output: Any = "denoised",
     *,
-    on_event: Listener = _log,
+    on_event: Listener = log,
     **options: Any,
 ) -> list[Path]:
     """Write a file for each tomogram, or each `even` with its `odd`. See `DenoiseSettings`."""
-    settings = _parse(DenoiseSettings, None, options, data=data, model=model, output=output)
-    return _paths(run(denoising.denoise(settings), on_event))
+    settings = parse(DenoiseSettings, None, options, data=data, model=model, output=output)
+    return paths_of(run(denoising.denoise(settings), on_event))
 
 
 def segment(
@@ -127,7 +127,7 @@ def segment(
     model: Any = None,
     output: Any = "segmented",
     *,
-    on_event: Listener = _log,
+    on_event: Listener = log,
     **options: Any,
 ) -> list[Path]:
     """Write a file for each tomogram and feature. See `SegmentSettings`.
@@ -135,25 +135,25 @@ def segment(
     If some tomograms fail, the rest are still done before the error is raised.
     """
     settings = SegmentSettings.parse({"data": data, "model": model, "output": output, **options})
-    return _paths(run(prediction.segment(settings), on_event))
+    return paths_of(run(prediction.segment(settings), on_event))
 
 
 def pick(
-    feature: str, data: Any, output: Any, *, on_event: Listener = _log, **options: Any
+    feature: str, data: Any, output: Any, *, on_event: Listener = log, **options: Any
 ) -> list[Path]:
     """Write the coordinates of a feature in each segmentation. See `PickSettings`."""
     settings = PickSettings.parse({"feature": feature, "data": data, "output": output, **options})
-    return _paths(run(picking.pick(settings), on_event))
+    return paths_of(run(picking.pick(settings), on_event))
 
 
-def _paths(result: BatchResult) -> list[Path]:
+def paths_of(result: BatchResult) -> list[Path]:
     if result.failed:
         raise TomoloopError("\n".join(failure.message for failure in result.failed))
     return result.paths
 
 
 def predict(
-    data: Any, model: Any = None, *, on_event: Listener = _log, **options: Any
+    data: Any, model: Any = None, *, on_event: Listener = log, **options: Any
 ) -> dict[str, NDArray[np.float32]]:
     """Each feature's probability in one tomogram, in memory. See `PredictSettings`."""
     settings = PredictSettings.parse({"model": model, **options})
@@ -164,7 +164,7 @@ def predict(
 
 
 def evaluate(
-    prediction: Any, labels: Any, *, on_event: Listener = _log, **options: Any
+    prediction: Any, labels: Any, *, on_event: Listener = log, **options: Any
 ) -> Evaluation:
     """Score segmentations, or the result of `predict`, against labels. See `EvaluateSettings`."""
     if isinstance(prediction, dict):

@@ -23,6 +23,15 @@ contributions:
     - id: tomoloop.review
       title: Review segmentations
       python_name: tomoloop.gui.docks:ReviewDock
+    - id: tomoloop.nuclei
+      title: Outline nuclei in 2D images
+      python_name: tomoloop.gui.docks:NucleiDock
+    - id: tomoloop.patches
+      title: Classify image patches
+      python_name: tomoloop.gui.docks:PatchesDock
+    - id: tomoloop.neurons
+      title: Classify neuron morphologies
+      python_name: tomoloop.gui.docks:NeuronsDock
     - id: tomoloop.read
       title: Read an MRC or TIFF volume
       python_name: tomoloop.gui.contributions:get_reader
@@ -43,6 +52,9 @@ contributions:
     - {command: tomoloop.train, display_name: Train}
     - {command: tomoloop.predict, display_name: Predict}
     - {command: tomoloop.review, display_name: Review}
+    - {command: tomoloop.nuclei, display_name: Nuclei}
+    - {command: tomoloop.patches, display_name: Patches}
+    - {command: tomoloop.neurons, display_name: Neurons}
   readers:
     - command: tomoloop.read
       accepts_directories: false

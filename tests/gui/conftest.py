@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("napari")
 from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
-from qtpy.QtWidgets import QApplication, QFileDialog
+from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 
@@ -47,7 +47,7 @@ class User:
         """Click a button, or the one with this text. `choosing` answers its file dialog."""
         self.settle()
         if isinstance(button, str):
-            buttons = self.panel.findChildren(type(self.panel.go))
+            buttons = self.panel.findChildren(QPushButton)
             (button,) = (one for one in buttons if one.text() == button and one.isVisible())
         assert button.isEnabled()
         paths = [str(path) for path in np.atleast_1d(choosing)]

@@ -9,7 +9,6 @@ import pytest
 import tomoloop
 from tomoloop.gui.docks import PAGES
 from tomoloop.gui.forms import Form
-from tomoloop.gui.pages.train import NOT_IN_FORM
 from tomoloop.gui.review import HIT
 from tomoloop.gui.state import TASK
 from tomoloop.io.project.folder import Project
@@ -165,6 +164,7 @@ def test_every_page_fits_a_small_dock_and_explains_itself(user, sample, model, t
     user.workspace.results.predict(whole_project=True)
     for name in PAGES:
         page = user.page(name)
+        page = page.learn if name == "Denoise" else page
         user.finish()
         user.screenshot(f"{theme}_{name}")
         assert user.dock.width() <= 420
@@ -179,7 +179,7 @@ def test_every_page_fits_a_small_dock_and_explains_itself(user, sample, model, t
 
 
 def test_settings_survive_their_form(qtbot):
-    names = [name for name in TrainSettings.model_fields if name not in NOT_IN_FORM]
+    names = list(TrainSettings.model_fields)
     form = Form(TrainSettings, names)
     qtbot.addWidget(form)
     changes = {
@@ -189,6 +189,8 @@ def test_settings_survive_their_form(qtbot):
         "arch": "large",
         "augment": False,
         "seed": 100,
+        "aug_shear": "0.125:-1e-3,7",
+        "class_weights": {"a b": 0.5},
     }
     for values in ({"title": "a"}, {"title": "1.0", **changes}):
         settings = TrainSettings.parse(values)

@@ -54,7 +54,7 @@ def test_from_an_unlabelled_tomogram_to_masks(user, seen, unseen, save, tmp_path
     user.screenshot("train")
     user.finish()
     assert "new annotations have joined" in user.log
-    assert train.validation.text() == "too few boxes to validate"
+    assert train.validation.text() == "no validation"
     assert [len(plot.curves["training"].getData()[0]) for plot in train.plots] == [5, 5, 5]
     assert "s/epoch" in train.times.text()
     between_the_painted_slices = workspace.scene.layer("result", "membrane").data[26:31]

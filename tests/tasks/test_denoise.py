@@ -143,7 +143,19 @@ def test_iso_trains_on_a_single_map_and_added_noise_reaches_its_input(seen):
         for noise in (0, 4)
     ]
     assert losses[0].training != losses[1].training
-    assert set(losses[0].validation) == {"loss", "agreement", "agreement_wedge"}
+
+
+def test_a_real_microtubule_gets_its_top_and_bottom_back(public_data):
+    seen, unseen = sorted((public_data / "cryoet" / "microtubules").glob("*.tif"))
+    run = tomoloop.train_denoiser(data=seen, method="iso", title="m", epochs=2, batch_size=8)
+    raw, found = tomoloop.read_volume(unseen).data[...], denoised(run.weights, unseen)
+    assert correlation(found, raw) > 0.4
+
+    def roundness(values):
+        section = values[:, 60:76].mean(1) - values.mean()
+        return section[[*range(9, 13), *range(31, 35)], 43:50].mean() / section[19:25, 55:59].mean()
+
+    assert roundness(found) > roundness(raw) + 0.15
 
 
 def test_the_ctf_is_corrected():

@@ -10,6 +10,7 @@ import tomoloop
 from tomoloop import TomoloopError, Volume
 from tomoloop.events import Step
 from tomoloop.io.models import digest, read_model
+from tomoloop.ops.augment import Dice
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.anchors import IndexedExample
 from tomoloop.tasks.segment.crops import CropSampler, validation_patches
@@ -101,9 +102,14 @@ def test_validation_shares_no_voxel_with_training_even_where_boxes_overlap(heard
     training, validation = Split().assign(boxes, 0.1, seed=0)
     assert any(box.hidden for box in training)
     held_out = torch.cat(
-        [image.ravel() for image, _ in validation_patches(validation, ["a"], (8, 8, 8), (4, 4, 4))]
+        [
+            batch.images.ravel()
+            for batch in validation_patches(validation, ["a"], (8, 8, 8), (4, 4, 4))
+        ]
     )
-    images, labels = CropSampler(training, ["a"], 0.5).batch((16, 16, 16), 300, False, rng)
+    settings = TrainSettings(title="a", augment=False)
+    sampler = CropSampler(training, ["a"], settings, (16, 16, 16), None)
+    images, labels, _ = sampler.batch(Dice(settings, 300, rng))
     assert len(validation) == 3
     assert not torch.isin(images, held_out).any()
     assert (labels[images == 0] == 2).all()
@@ -129,7 +135,10 @@ def test_crops_oversample_foreground_and_mix_flavours(heard, rng):
         image, labels, "set", feature="a", flavour={"opposite": -image}, size="32x32x32"
     )
     boxes = [IndexedExample.of(example) for example in load(heard, folder).items]
-    images, crops = CropSampler(boxes, ["a"], 0.6).batch((8, 8, 8), 400, True, rng)
+    settings = TrainSettings(title="a")
+    images, crops, _ = CropSampler(boxes, ["a"], settings, (8, 8, 8), None).batch(
+        Dice(settings, 400, rng)
+    )
     assert (crops == 1).flatten(1).any(1).float().mean() == pytest.approx(0.6, abs=0.08)
     # Blending an image with its negative flattens it.
     assert (images.flatten(1).std(1) < 0.85).float().mean() == pytest.approx(0.57, abs=0.1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
-from tomoloop.cli import commands, library, viewer
+from tomoloop.cli import commands, library, other_tasks, viewer
 from tomoloop.errors import USER_ERRORS
 
 app = App(
@@ -35,6 +35,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
 }
 for order, (name, command) in enumerate(COMMANDS.items()):
     app.command(command, name=name, sort_key=order)
+other_tasks.add_to(app, len(COMMANDS))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -126,8 +126,21 @@ def print_scores(evaluation: "Evaluation", folder: Path | None) -> None:
         console.print(f"Wrote evaluation.json, .csv and .png to {folder}")
 
 
+def print_table(scores: Any) -> None:
+    """Anything with `rows`."""
+    rows = scores.rows()
+    table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(_cell, row.values()))
+    _console().print(table, soft_wrap=False)
+    if hasattr(scores, "accuracy"):
+        print(f"Accuracy {scores.accuracy:.3f}, macro F1 {scores.macro_f1:.3f}")
+
+
 def _cell(value: Any) -> str:
-    return value if isinstance(value, str) else "-" if math.isnan(value) else f"{value:.3f}"
+    return (
+        str(value) if isinstance(value, str | int) else "-" if math.isnan(value) else f"{value:.3f}"
+    )
 
 
 def _scores(scores: Mapping[str, float]) -> str:

@@ -64,3 +64,11 @@ def is_due(path: Path, like: Volume, existing: Replace) -> bool:
             "Replace it with --overwrite, or choose another --output."
         )
     return found != like.stamp
+
+
+def refuse_existing(outputs: Sequence[Path], overwrite: bool) -> None:
+    for output in outputs:
+        if output.exists() and not overwrite:
+            raise TomoloopError(
+                f"{output} already exists. Replace it with --overwrite, or choose another --output."
+            )

@@ -10,6 +10,9 @@ from qtpy.QtCore import QSize, Qt
 from tomoloop.gui.pages.annotate import AnnotatePage
 from tomoloop.gui.pages.data import DataPage
 from tomoloop.gui.pages.denoise import DenoisePage
+from tomoloop.gui.pages.neurons import NeuronTabs
+from tomoloop.gui.pages.nuclei import NucleiTabs
+from tomoloop.gui.pages.patches import PatchTabs
 from tomoloop.gui.pages.predict import PredictPage
 from tomoloop.gui.pages.review import ReviewPage
 from tomoloop.gui.pages.train import TrainPage
@@ -24,6 +27,11 @@ PAGES: dict[str, Callable[[Workspace], qt.QWidget]] = {
     "Train": TrainPage,
     "Predict": PredictPage,
     "Review": ReviewPage,
+}
+OTHER_TASKS: dict[str, Callable[[Workspace], qt.QWidget]] = {
+    "Nuclei": NucleiTabs,
+    "Patches": PatchTabs,
+    "Neurons": NeuronTabs,
 }
 STYLE = """
 QPushButton[main="true"]:enabled { background: #1f6fc5; color: white; font-weight: bold; }
@@ -90,7 +98,7 @@ class StepDock(Dock):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.page = PAGES[self.step](self.workspace)
+        self.page = (PAGES | OTHER_TASKS)[self.step](self.workspace)
         self.column.insertWidget(0, self.page, 1)
 
 
@@ -116,3 +124,15 @@ class PredictDock(StepDock):
 
 class ReviewDock(StepDock):
     step = "Review"
+
+
+class NucleiDock(StepDock):
+    step = "Nuclei"
+
+
+class PatchesDock(StepDock):
+    step = "Patches"
+
+
+class NeuronsDock(StepDock):
+    step = "Neurons"

@@ -52,6 +52,13 @@ class Form(qt.QWidget):
         self.section.setVisible(len(self._sections) > 1)
         self._show_section(self.section.currentText())
 
+    def add_beside(self, name: str, button: qt.QWidget) -> None:
+        field = self.fields[name]
+        layout = field.parentWidget().layout()
+        position, role = layout.getWidgetPosition(field)
+        layout.removeWidget(field)
+        layout.setLayout(position, role, row(field, button, stretch=[0]))
+
     def _section(self, title: str) -> qt.QFormLayout:
         if title not in self._sections:
             self._sections[title] = qt.QWidget()

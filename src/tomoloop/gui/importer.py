@@ -11,6 +11,7 @@ from tomoloop.errors import USER_ERRORS, TomoloopError
 from tomoloop.events import Failed, Job, Notice, Progress
 from tomoloop.gui.contributions import CLASSES, VOLUME, layer_volume
 from tomoloop.gui.jobs import Work
+from tomoloop.gui.layers import remove_layer
 from tomoloop.gui.scene import Scene
 from tomoloop.gui.state import State
 from tomoloop.io.project import edits, imports
@@ -81,7 +82,7 @@ class Importer:
         def finish(added: set[str]) -> None:
             for image, source in zip(images, sources, strict=True):
                 if name_of(source) in added and image in self.scene.viewer.layers:
-                    self.scene.viewer.layers.remove(image)
+                    remove_layer(self.scene.viewer, image)
                     self._follow(image, layers)
             self.scene.viewer.reset_view()
 

@@ -32,6 +32,14 @@ ROLES = (
 TRANSFORMS = ("scale", "translate", "rotate", "affine")
 
 
+def remove_layer(viewer: Any, layer: Layer) -> None:
+    if layer in viewer.layers:
+        # napari frees the layer's OpenGL objects at once, and crashes without a context.
+        for canvas in viewer.window.main_menu.window().findChildren(QOpenGLWidget):
+            canvas.makeCurrent()
+        viewer.layers.remove(layer)
+
+
 class Layers:
     def __init__(self, viewer: Any) -> None:
         self.viewer = viewer
@@ -93,11 +101,7 @@ class Layers:
 
     def keep_only(self, role: str, features: Sequence[str]) -> None:
         for key in [key for key in self._layers if key[0] == role and key[1] not in features]:
-            if (layer := self._layers.pop(key)) in self.viewer.layers:
-                # napari frees the layer's OpenGL objects at once, and crashes without a context.
-                for canvas in self.viewer.window.main_menu.window().findChildren(QOpenGLWidget):
-                    canvas.makeCurrent()
-                self.viewer.layers.remove(layer)
+            remove_layer(self.viewer, self._layers.pop(key))
 
     def differs(self, part: str, value: object) -> bool:
         """Whether `part` was last drawn for another value. Drawing it is then up to the caller."""

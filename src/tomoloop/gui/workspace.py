@@ -16,8 +16,10 @@ from tomoloop.gui.picker import Picker
 from tomoloop.gui.results import Results
 from tomoloop.gui.review import Review
 from tomoloop.gui.scene import Scene
+from tomoloop.gui.standalone import Standalone
 from tomoloop.gui.state import State
 from tomoloop.gui.training import Training
+from tomoloop.settings.training import TaskSettings
 
 _WORKSPACES: dict[int, "Workspace"] = {}
 
@@ -37,6 +39,8 @@ class Workspace:
         self.library = ModelLibrary(state, self.results)
         self.denoising = Denoising(state)
         self.comparison = Comparison(state, scene, self.denoising)
+        self.closing: list[Callable[[], object]] = []
+        self._standalone: dict[type, Standalone] = {}
         state.edited.connect(self._sync)
         viewer.layers.events.inserted.connect(state.touch)
         viewer.layers.events.removed.connect(state.touch)
@@ -52,6 +56,11 @@ class Workspace:
             viewer.window.main_menu.destroyed.connect(workspace.close)
             QApplication.instance().aboutToQuit.connect(workspace.close)
         return _WORKSPACES[id(viewer)]
+
+    def standalone(self, model: type[TaskSettings]) -> Standalone:
+        if model not in self._standalone:
+            self._standalone[model] = Standalone(self.state, self.viewer, model)
+        return self._standalone[model]
 
     def shortcuts(self) -> dict[str, Callable[[], object]]:
         annotator = self.annotator
@@ -100,6 +109,8 @@ class Workspace:
         """Stop the jobs and save. A run that is stopped here can be resumed."""
         if not self.closed:
             del _WORKSPACES[id(self.viewer)]
+            for last_act in self.closing:
+                self.state.attempt(last_act)
             self.state.close()
 
     def _sync(self) -> None:

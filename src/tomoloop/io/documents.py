@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -82,9 +82,12 @@ def write_settings(path: Path, settings: Settings, exclude: set[str] | None = No
     write_text(path, tomli_w.dumps({"format_version": SETTINGS_VERSION, **values}))
 
 
-def write_table(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+def write_table(
+    path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()
+) -> None:
+    """`columns` come first, even if no row has them."""
     rows = list(rows)
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))

@@ -23,7 +23,12 @@ from tomoloop.settings.types import Angstrom, Feature, Size, as_feature
 
 WEIGHT_SUFFIXES = (".safetensors", ".h5", ".json", ".scnm")
 EASYMODE_CROP = (64, 64, 64)
-KINDS = {"segment": "a segmentation model", "denoise": "a denoiser"}
+KINDS = {
+    "segment": "a segmentation model",
+    "denoise": "a denoiser",
+    "nuclei": "a model of nuclei",
+    "patches": "a classifier of patches",
+}
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -52,7 +57,7 @@ class ModelCard(Scaled):
     """All that prediction must know beside the weights."""
 
     kind: ClassVar[str] = "model card"
-    task: Literal["segment", "denoise"] = "segment"
+    task: Literal["segment", "denoise", "nuclei", "patches"] = "segment"
     title: str
     features: list[Feature] = Field(min_length=1)
     normalization: Literal["global_mad", "global_std", "local"] = "global_mad"
@@ -65,6 +70,17 @@ class ModelCard(Scaled):
     ctf: CtfCorrection | None = None
     exclusive: bool = False
     """Whether its features compete in a softmax."""
+    min_area: int | None = None
+    """Of a model of nuclei: smaller instances, in pixels, are dropped."""
+    patch_size: Size | None = None
+    """Of a classifier: what it was trained on, before that was resized to `crop`."""
+    in_colour: bool | None = None
+    """Of a classifier: whether its patches are 8-bit colour."""
+
+    @property
+    def outputs(self) -> list[str]:
+        """A name for each channel of the network's output. No feature starts with _."""
+        return ["_flow_y", "_flow_x", "_nucleus"] * (self.task == "nuclei") + self.features
 
     @property
     def channels(self) -> int:
@@ -77,7 +93,7 @@ class ModelCard(Scaled):
     @property
     def sees_locally(self) -> bool:
         """Whether the network holds no statistic of its input."""
-        return isinstance(self.network, UNetSpec)
+        return isinstance(self.network, UNetSpec) and self.task != "patches"
 
     def require(self, task: str) -> None:
         if self.task != task:
@@ -141,7 +157,7 @@ def read_easymode_model(
     return ModelCard.check(values, weights.with_suffix(".json")), arrays
 
 
-def write_model(weights: Path, card: ModelCard, arrays: Arrays) -> None:
+def write_model(weights: Path, card: Document, arrays: Arrays) -> None:
     card.write(weights.with_suffix(".json"))
     write_arrays(weights, arrays, card)
 

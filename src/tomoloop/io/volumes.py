@@ -85,7 +85,7 @@ def find_volumes(items: Sequence[Any]) -> list[Source]:
         if isinstance(item, str | os.PathLike):
             sources += _volumes_or_else_images(Path(item))
             continue
-        volume = item if isinstance(item, Volume) else _from_array(np.asarray(item))
+        volume = item if isinstance(item, Volume) else from_array(np.asarray(item))
         unnamed = volume.name == Volume.name
         sources.append(replace(volume, name=f"volume_{number}") if unnamed else volume)
     unique = {Path(os.path.abspath(s)) if isinstance(s, Path) else s: s for s in sources}  # noqa: PTH100
@@ -101,7 +101,7 @@ def _volumes_or_else_images(item: Path) -> list[Path]:
     return volumes or found
 
 
-def _from_array(array: Any) -> Volume:
+def from_array(array: Any) -> Volume:
     """A last axis of three is colour."""
     if array.ndim in (3, 4) and array.shape[-1] == 3 and array.shape[-2] > 3:
         return with_channels(Volume(array[..., 0]), list(np.moveaxis(array, -1, 0)))

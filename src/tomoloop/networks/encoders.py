@@ -35,6 +35,7 @@ class EncoderNet(nn.Module):
                 f"({type(error).__name__}). Check the connection, or use --no-pretrained."
             ) from error
         nn.init.constant_(self.head.bias, initial_logit)
+        self.deepest_width = self.encoders.out_channels[-1]
 
     @property
     def encoders(self) -> Any:
@@ -47,6 +48,10 @@ class EncoderNet(nn.Module):
     def forward(self, x: Tensor, keep: Region | None = None) -> Tensor:
         logits: Tensor = self.model(x[:, :, 0])[:, :, None]
         return logits if keep is None else logits[keep.index]
+
+    def drop_decoder(self) -> None:
+        """For a network that only embeds."""
+        del self.model.decoder, self.model.segmentation_head
 
     def embed(self, x: Tensor) -> Tensor:
         deepest: Tensor = self.encoders(x[:, :, 0])[-1]

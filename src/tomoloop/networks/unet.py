@@ -43,7 +43,7 @@ class UNet(nn.Module):
 
     def __init__(self, spec: UNetSpec, initial_logit: float = 0.0) -> None:
         super().__init__()
-        self.levels = spec.levels
+        self.levels, self.deepest_width = spec.levels, spec.levels[-1].width
         self.multiple = as_shape(np.prod([level.stride for level in spec.levels], axis=0))
         self.encoders, self.ups, self.decoders = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         channels = spec.in_channels * (spec.slices or 1)
@@ -97,6 +97,10 @@ class UNet(nn.Module):
             of_upsampled.append(finer.within(need.scaled(level.stride)).index)
             finer = need
         return of_skip, of_upsampled
+
+    def drop_decoder(self) -> None:
+        """For a network that only embeds."""
+        del self.ups, self.decoders, self.head
 
     def embed(self, x: Tensor) -> Tensor:
         """The deepest features, one vector for each cell of `multiple` voxels."""

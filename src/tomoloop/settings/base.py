@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tomoloop.errors import TomoloopError
 
@@ -18,6 +18,11 @@ def unwrapped(annotation: Any) -> Any:
     if get_origin(annotation) is Annotated or type(None) in arguments:
         return unwrapped(arguments[0])
     return annotation
+
+
+def with_default(model: type[BaseModel], name: str, default: Any) -> Any:
+    """To declare a field again, with its help but another default."""
+    return Field(default=default, description=model.model_fields[name].description)
 
 
 class Settings(BaseModel):

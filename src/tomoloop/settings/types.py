@@ -12,7 +12,7 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _split_commas(value: Any) -> list[Any]:
+def split_commas(value: Any) -> list[Any]:
     items = _as_list(value)
     return [
         part.strip() if isinstance(part, str) else part
@@ -54,7 +54,7 @@ def _parse_classes(value: Any) -> Any:
     if isinstance(value, dict):
         return value
     classes: dict[int, str] = {}
-    for entry in _split_commas(value):
+    for entry in split_commas(value):
         match = re.fullmatch(r"(-?\d{1,5})(?:-(\d{1,5}))?\s*=\s*(.+)", str(entry))
         if not match:
             raise ValueError("write classes as 1=membrane,2=ribosome or 1-80=vesicle")
@@ -100,7 +100,7 @@ def _check_defocus(defocus: float) -> float:
 def _parse_weights(value: Any) -> Any:
     if isinstance(value, dict):
         return value
-    entries = [str(entry).rpartition("=") for entry in _split_commas(value)]
+    entries = [str(entry).rpartition("=") for entry in split_commas(value)]
     if not all(name for name, *_ in entries):
         raise ValueError("write weights as membrane=2,ribosome=0.5")
     return {name.strip(): weight for name, _, weight in entries}
@@ -118,7 +118,7 @@ def _only_paths(items: list[Any]) -> list[str]:
 Size = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_parse_size)]
 Name = Annotated[str, Field(max_length=100), AfterValidator(_check_name)]
 Feature = Annotated[Name, AfterValidator(_check_feature)]
-Features = Annotated[list[Feature], BeforeValidator(_split_commas)]
+Features = Annotated[list[Feature], BeforeValidator(split_commas)]
 Classes = Annotated[dict[int, Feature], BeforeValidator(_parse_classes)]
 Angstrom = Annotated[float, Field(gt=0, le=1e6)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from tomoloop.geometry import Shape
 from tomoloop.io import library
 from tomoloop.io.models import Arrays, ModelCard, digest, write_model
 from tomoloop.io.volume import Volume
+from tomoloop.networks.classifier import Classifier
 from tomoloop.networks.encoders import EncoderNet
 from tomoloop.networks.layers import for_prediction
 from tomoloop.networks.planar import Planar
@@ -25,28 +27,30 @@ from tomoloop.networks.unet import UNet
 from tomoloop.ops.losses import probabilities
 from tomoloop.ops.normalise import SAMPLE_SLICES, measure_plainly
 from tomoloop.ops.orient import IN_PLANE, ORIENTATIONS, Orientation
-from tomoloop.settings.networks import EncoderSpec, ResidualSpec, Spec
+from tomoloop.settings.networks import EncoderSpec, ResidualSpec
 from tomoloop.tasks.tomogram import Tomogram
 
 INITIAL_LOGIT = -3.0  # features are rare
 
-Network = UNet | ResidualUNet | Planar
 
-
-def build(spec: Spec, logit: float = 0.0, pretrained: bool = False) -> Network:
+def build(card: ModelCard, pretrained: bool = False) -> Any:
+    spec, logit = card.network, INITIAL_LOGIT * (card.task == "segment")
     if isinstance(spec, ResidualSpec):
         return ResidualUNet(spec, logit)
-    if isinstance(spec, EncoderSpec):
-        return Planar(EncoderNet(spec, logit, pretrained), spec.slices)
-    return Planar(UNet(spec, logit), spec.slices) if spec.slices else UNet(spec, logit)
+    core = (
+        EncoderNet(spec, logit, pretrained) if isinstance(spec, EncoderSpec) else UNet(spec, logit)
+    )
+    if card.task == "patches":
+        return Classifier(core, spec.out_channels)
+    return Planar(core, spec.slices) if spec.slices else core
 
 
-def restore(card: ModelCard, arrays: Arrays) -> Network:
+def restore(card: ModelCard, arrays: Arrays) -> Any:
     with torch.device("meta"):
-        network = build(card.network)
+        network = build(card)
     expected = {name: tuple(value.shape) for name, value in network.state_dict().items()}
     found = {name: array.shape for name, array in arrays.items()}
-    if found != expected or len(card.features) != card.network.out_channels:
+    if found != expected or len(card.outputs) != card.network.out_channels:
         raise TomoloopError(
             f"The weights of {card.title} do not fit the card beside them. Restore that .json file."
         )
@@ -57,12 +61,17 @@ def restore(card: ModelCard, arrays: Arrays) -> Network:
 @dataclass(frozen=True)
 class Model:
     card: ModelCard
-    network: Network
+    network: Any
 
     @classmethod
     def new(cls, card: ModelCard, seed: int, pretrained: bool = False) -> "Model":
         torch.manual_seed(seed)
-        return cls(card, build(card.network, INITIAL_LOGIT * (card.task == "segment"), pretrained))
+        network = build(card, pretrained)
+        if card.task == "denoise":
+            # Its guesses become its targets, so they must not start out as a random pattern.
+            for weight in network.head.parameters():
+                torch.nn.init.zeros_(weight)
+        return cls(card, network)
 
     @classmethod
     def load(cls, model: Path, task: str) -> Job["Model"]:
@@ -97,7 +106,7 @@ class Model:
         """Take a model's weights. Features that it did not know start afresh."""
         inherited = {k: v for k, v in parent.network.state_dict().items() if "head" not in k}
         self.network.load_state_dict(inherited, strict=False)
-        mine, theirs = self.card.features, parent.card.features
+        mine, theirs = self.card.outputs, parent.card.outputs
         rows = {0: 0} if len(mine) == len(theirs) == 1 else {}
         rows |= {mine.index(name): theirs.index(name) for name in mine if name in theirs}
         heads = zip(self.network.head.parameters(), parent.network.head.parameters(), strict=True)

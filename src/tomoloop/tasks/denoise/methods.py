@@ -18,8 +18,9 @@ from tomoloop.tasks.denoise.crops import Recording
 
 EXACT_SHARE = 0.8  # of the rotations; the others interpolate, which blurs
 WEDGE_WEIGHT = 2.0
-# Of what a single map measured. At full weight, copying its noise takes the whole network.
-OWN_NOISE_WEIGHT = 0.05
+# For a single map, of all but measured data that the input lacks. At full weight, copying the noise
+# takes the whole network, and a pattern that the network invents can feed on itself as a target.
+OWN_WORK_WEIGHT = 0.15
 # About the tilt axis, which brings measured data into the wedge.
 QUARTER_TURN: Matrix = np.array([[0.0, 0, 1], [0, 1, 0], [-1, 0, 0]])
 AXES = (-3, -2, -1)
@@ -143,10 +144,11 @@ def iso_net_alone(
     """A single map is its own target."""
     samples = []
     for crop, guessed in zip(crops, guess(torch.stack([c.maps for c in crops])), strict=True):
-        m, target = crop.mask(), rotate(crop.filled(crop.as_imaged(guessed)), random_rotation(rng))
+        turn = random_rotation(rng)
+        m, target = crop.mask(), rotate(crop.filled(crop.as_imaged(guessed)), turn)
         white = torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)
         noisier = filtered(target + white * added_noise * rng.uniform(0.5, 1), m)
-        weights = OWN_NOISE_WEIGHT * m + (1 - m)
+        weights = (crop.mask(turn) * (1 - m)).clamp(min=OWN_WORK_WEIGHT)
         samples.append(
             Batch(
                 [crop.recording.name],

@@ -30,7 +30,7 @@ class DenoisingTask(NetworkTask):
     Unlike a correlation, it falls when the output blurs.
     """
 
-    best_by = "agreement"
+    best_by = score = "agreement"
     cure = "Check that the two maps of each pair line up, and try a lower --lr-start."
 
     def __init__(
@@ -49,8 +49,6 @@ class DenoisingTask(NetworkTask):
         )
         self.held_out = hold_out(settings.validation, settings.split_seed)
         self.single_maps = len(recordings[0].maps) == 1
-        # A single map agrees with nothing but its own noise, which may well come to zero.
-        self.score = None if self.single_maps else "agreement"
         self.typical_shape = as_shape(np.median([one.shape for one in recordings], axis=0))
 
     def training_batch(self, rng: np.random.Generator) -> Batch:
@@ -72,11 +70,10 @@ class DenoisingTask(NetworkTask):
 
     def validation_batches(self) -> Iterator[Batch]:
         for crop in (self._crop(*place) for place in self.held_out):
-            if not self.single_maps:
-                first, second = crop.maps[:, None, None]
-                yield Batch(
-                    [crop.recording.name], first, second, crop.mask()[None, None], crop.transfer
-                )
+            first, second = crop.maps[[0, -1], None, None]
+            yield Batch(
+                [crop.recording.name], first, second, crop.mask()[None, None], crop.transfer
+            )
             if self.method in ("ddw", "iso"):
                 yield methods.wedge_test(crop, self.infer)
 

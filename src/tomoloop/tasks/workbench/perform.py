@@ -18,7 +18,7 @@ def perform(
     if tools.trains:
         return (yield from trainer.run(stop))
     task: Any = trainer.task
-    folder, voxel_size = trainer.folder.path, task.model.card.voxel_size
+    folder, voxel_size = trainer.folder.path, getattr(task.model.card, "voxel_size", None)
     result: Any = None
     if tools.preview:
         found = yield from patches.training_patches(trainer, tools.preview)

@@ -1,0 +1,153 @@
+"""The dock for nuclei: painting, training, and results beside their reference."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels
+from qtpy import QtWidgets as qt
+
+from tomoloop.errors import TomoloopError
+from tomoloop.events import Job
+from tomoloop.gui.jobs import Work
+from tomoloop.gui.pages.nuclei_paint import PaintPage
+from tomoloop.gui.pages.standalone import LearnPage, Legend, UsePage, class_layer, picture_layer
+from tomoloop.gui.widgets import Table, Text, ask_files, row
+from tomoloop.gui.workspace import Workspace
+from tomoloop.io import pictures
+from tomoloop.io.pairing import pair
+from tomoloop.io.tables import read_table
+from tomoloop.ops.instances import compare
+from tomoloop.settings.images import NucleiPredictSettings, NucleiSettings, NucleusMasks
+
+MOST_ROWS = 5000
+
+
+class NucleiTabs(qt.QTabWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.learn = LearnPage(
+            workspace, NucleiSettings, {"images": (), "instances": (), "types": ()}, "pq"
+        )
+        self.paint, self.use = PaintPage(workspace, self.learn), FindPage(workspace, self.learn)
+        for page, title in (
+            (self.paint, "Paint"),
+            (self.learn, "Train"),
+            (self.use, "Find nuclei"),
+        ):
+            self.addTab(page, title)
+        self.setCurrentWidget(self.learn)
+
+
+class FindPage(UsePage):
+    def __init__(self, workspace: Workspace, learn: LearnPage) -> None:
+        super().__init__(workspace, learn)
+        self.results: dict[Path, tuple[Path, ...]] = {}
+        self.image = self.choice("The image to show.", self._show)
+        self.summary, self.legend = (
+            Text("Masks from the Train page show beside the result."),
+            Legend(),
+        )
+        self.table = Table("Click a nucleus to go to it.", self.acting(self._go_to))
+        self.table.setSortingEnabled(True)
+        self.table.sortByColumn(
+            0, self.table.horizontalHeader().sortIndicatorOrder().AscendingOrder
+        )
+        find = self.button("Images…", "Find the nuclei in these.", self._find, main=True)
+        self.lay_out(
+            self.models,
+            row(find, self.image, stretch=[1]),
+            self.summary,
+            self.legend,
+            self.table,
+            grow=self.table,
+        )
+
+    def _find(self) -> None:
+        weights = self.control.weights()
+        if not (files := ask_files(self, "Images", pictures.PICTURE_SUFFIXES)):
+            return
+        settings = NucleiPredictSettings(
+            model=weights, data=files, output=weights.parent / "predicted", overwrite=True
+        )
+
+        def start() -> Job[Any]:
+            from tomoloop.tasks.nuclei.predict import predict
+
+            return predict(settings)
+
+        def done(result: Any) -> None:
+            written = {one.name: one.paths for one in result.written}
+            self.results = {file: written[file.stem] for file in files if file.stem in written}
+            self.image.offer({file.name: file for file in self.results}, None)
+            self.state.say(f"The results are in {settings.output}")
+            if self.results:
+                self._show(next(iter(self.results)))
+
+        self.state.start_task(Work("Finding nuclei", start, done))
+
+    def _show(self, file: Path) -> None:
+        picture, (numbered, typed, listed) = pictures.read_picture(file), self.results[file]
+        found, types = pictures.read_nuclei(numbered, typed, picture.shape)
+        layers = [
+            picture_layer(picture),
+            class_layer(types, "types"),
+            _outlines(found, "instances"),
+        ]
+        table, columns = read_table(listed, ["nucleus", "type", "y", "x", "area"])
+        text = f"{len(table)} nuclei."
+        if reference := self._reference(file, picture.shape):
+            beside = {"translate": (0, 1.03 * picture.shape[2])}
+            layers.append(picture_layer(picture, name="reference image", **beside))
+            layers += [
+                class_layer(mask, "reference types", **beside)
+                for mask in reference[1:]
+                if mask is not None
+            ]
+            layers.append(_outlines(reference[0], "reference instances", **beside))
+            matches = compare(reference[0], found)[0]
+            text += (
+                f" The reference, on the right, has {matches.true}. PQ "
+                f"{matches.panoptic_quality:.2f}."
+            )
+        self.control.show(*layers)
+        self.summary.say(text)
+        counts = table["type"].value_counts()
+        self.legend.show_classes(
+            [f"{name}: {counts.get(name, 0)}" for name in pictures.classes_in(typed)]
+        )
+        rows = [
+            (int(n), kind, float(y), float(x), int(a))
+            for n, kind, y, x, a in table[columns].values[:MOST_ROWS]
+        ]
+        self.table.fill(columns, {one[2:4]: one for one in rows}, None)
+
+    def _reference(self, file: Path, shape: Any) -> Any:
+        """Only masks that are named for the image count, never the one that there is."""
+        given = {k: v for k, v in self.learn.inputs.values().items() if k != "images"}
+        masks = NucleusMasks.parse(given)
+        try:
+            instances, types = (
+                pair(
+                    [file],
+                    [f for f in pictures.find_pictures(items, pictures.MASK_SUFFIXES) if f != file],
+                    "mask",
+                    chosen=False,
+                )[0]
+                if items
+                else None
+                for items in (masks.instances, masks.types)
+            )
+            return instances and pictures.read_nuclei(instances, types, shape)
+        except TomoloopError:
+            return None
+
+    def _go_to(self, centre: tuple[float, float]) -> None:
+        camera = self.workspace.viewer.scene.camera
+        camera.center, camera.zoom = centre, max(camera.zoom, 5)
+
+
+def _outlines(mask: np.ndarray, name: str, **options: Any) -> Any:
+    layer = Labels(mask, name=name, opacity=1, **options)
+    layer.contour = 1
+    return layer

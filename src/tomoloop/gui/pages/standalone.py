@@ -1,0 +1,140 @@
+"""What the docks for nuclei, patches and neurons share."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from qtpy import QtWidgets as qt
+
+from tomoloop.gui.display import label_colours
+from tomoloop.gui.forms import Form
+from tomoloop.gui.pages.base import Page
+from tomoloop.gui.pages.training import TrainingPage
+from tomoloop.gui.plots import MetricPlot
+from tomoloop.gui.standalone import Standalone
+from tomoloop.gui.widgets import Table, ask_files, ask_folder, row, swatch
+from tomoloop.gui.workspace import Workspace
+from tomoloop.io.confusion import SUFFIX, Confusion
+from tomoloop.io.project.edits import COLOURS
+from tomoloop.io.volume import Volume
+from tomoloop.settings.training import TaskSettings
+
+
+class LearnPage(TrainingPage):
+    """`inputs` are settings, each with the endings of its file, or none if it is a folder."""
+
+    control: Standalone
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        model: type[TaskSettings],
+        inputs: Mapping[str, Sequence[str]],
+        metric: str,
+    ) -> None:
+        plots = [MetricPlot("loss"), MetricPlot(metric, "epoch")]
+        super().__init__(workspace, workspace.standalone(model), model, inputs, plots)
+        self.inputs = Form(model, list(inputs), dict.fromkeys(inputs, ""))
+        for name, suffixes in inputs.items():
+            self.inputs.add_beside(
+                name, self.button("…", "Browse.", partial(self._browse_for, name, suffixes))
+            )
+        self.forms.append(self.inputs)
+        self.lay_out(
+            self.inputs, self.budget, self.workbench, self.controls, self.curves, grow=self.curves
+        )
+        self.state.select()
+
+    def settings(self) -> TaskSettings:
+        return self.control.settings(self.options())
+
+    def _browse_for(self, name: str, suffixes: Sequence[str]) -> None:
+        chosen = (
+            next(iter(ask_files(self, name, suffixes)), None)
+            if suffixes
+            else ask_folder(self, name)
+        )
+        if chosen:
+            self.inputs.set_value(name, chosen)
+
+
+class UsePage(Page):
+    """Subclasses lay out `models` and their results."""
+
+    def __init__(self, workspace: Workspace, learn: LearnPage) -> None:
+        super().__init__(workspace)
+        self.learn, self.control = learn, learn.control
+        self.model = self.choice("The model to use.", self.control.choose)
+        self.models = row(
+            "Model",
+            self.model,
+            self.button("Open…", "A run's folder from elsewhere.", self._open),
+            stretch=[1],
+        )
+
+    def refresh(self) -> None:
+        folders = self.control.folders()
+        names = [folder.name for folder in folders]
+        options = {str(f) if names.count(f.name) > 1 else f.name: f for f in folders}
+        self.model.offer(options or {"none yet": None}, self.control.chosen)
+
+    def _open(self) -> None:
+        if folder := ask_folder(self, "A run's folder"):
+            self.control.import_run(folder)
+
+
+class ConfusionTable(Table):
+    """Of the chosen run's validation. It follows training."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Validation: a row for each true class, a column for each predicted one.",
+            lambda _: None,
+        )
+        self.setSizePolicy(qt.QSizePolicy.Policy.Expanding, qt.QSizePolicy.Policy.Fixed)
+
+    def show_run(self, folder: Path | None) -> str:
+        """Returns a caption."""
+        files = sorted(folder.glob(f"[!.]*{SUFFIX}")) if folder else []
+        if not files:
+            self.fill(["true"], {}, None)
+            return "No validation yet."
+        confusion = Confusion.read(files[0])
+        short = [name[:5] for name in confusion.classes]
+        self.fill(
+            ["true", *short], {n: list(r.values()) for n, r in enumerate(confusion.rows())}, None
+        )
+        return f"Validation: accuracy {confusion.accuracy:.2f}, macro F1 {confusion.macro_f1:.2f}"
+
+
+class Legend(qt.QListWidget):
+    def __init__(self) -> None:
+        super().__init__(flow=qt.QListWidget.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setResizeMode(self.ResizeMode.Adjust)
+        self.setSelectionMode(self.SelectionMode.NoSelection)
+        self.setStyleSheet("QListWidget::item { padding: 0px 4px; }")
+        self.setFixedHeight(3 * self.fontMetrics().lineSpacing() + 8)
+
+    def show_classes(self, names: Sequence[str]) -> None:
+        self.clear()
+        for number, name in enumerate(names):
+            self.addItem(qt.QListWidgetItem(swatch(COLOURS[number % len(COLOURS)]), name))
+
+
+def picture_layer(picture: Volume, **options: Any) -> Any:
+    options = {"name": picture.name} | options
+    if picture.in_colour:
+        return Image(
+            np.stack([channel[0] for channel in picture.channels], -1), rgb=True, **options
+        )
+    return Image(np.asarray(picture.data[0]), **options)
+
+
+def class_layer(mask: Any, name: str, **options: Any) -> Any:
+    """A class has the same colour in every image."""
+    colours = {value: COLOURS[(value - 1) % len(COLOURS)] for value in range(1, 256)}
+    return Labels(mask, name=name, colormap=label_colours(colours), opacity=0.45, **options)

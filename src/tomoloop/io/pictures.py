@@ -1,0 +1,120 @@
+"""Finding and reading single images and their masks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
+
+from tomoloop.errors import TomoloopError
+from tomoloop.geometry import format_shape
+from tomoloop.io.atomic import staged
+from tomoloop.io.images import IMAGE_SUFFIXES
+from tomoloop.io.labels import LabelVolume
+from tomoloop.io.pairing import pair
+from tomoloop.io.paths import expand
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import (
+    TIFF_SUFFIXES,
+    Source,
+    find_volumes,
+    from_array,
+    name_of,
+    open_source,
+)
+
+PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *TIFF_SUFFIXES, ".npy")
+MASK_SUFFIXES = (".png", *TIFF_SUFFIXES, ".npy", ".mat")
+
+Mask = NDArray[np.int32]
+
+
+def find_pictures(
+    items: Sequence[Any], suffixes: tuple[str, ...] = PICTURE_SUFFIXES
+) -> list[Source]:
+    files = [file for item in items if isinstance(item, Path) for file in expand(item, suffixes)]
+    return [*dict.fromkeys(files), *find_volumes([i for i in items if not isinstance(i, Path)])]
+
+
+def read_picture(source: Source) -> Volume:
+    if isinstance(source, Path) and source.suffix.lower() == ".npy":
+        volume = replace(from_array(_arrays(source)[""]), name=name_of(source), path=source)
+    else:
+        volume = open_source(source)
+    if volume.shape[0] > 1:
+        raise TomoloopError(
+            f"{volume} is {format_shape(volume.shape)}, not one image. Save each slice by itself, "
+            "with any channels as colour or along a TIFF's channel axis."
+        )
+    # Models of images work in pixels.
+    return replace(volume, voxel_size=None)
+
+
+def find_masks(images: Sequence[Source], items: Sequence[Any], what: str) -> list[Source]:
+    masks = [mask for mask in find_pictures(items, MASK_SUFFIXES) if mask not in images]
+    return pair(images, masks, what)
+
+
+def read_nuclei(
+    instances: Source, types: Source | None, shape: Sequence[int]
+) -> tuple[Mask, Mask | None]:
+    """Instances numbered from 1 without gaps, and types if there are any."""
+    found = _mask(instances, "inst_map", shape)
+    assert found is not None
+    values, numbers = np.unique(np.append(found, 0), return_inverse=True)
+    # A plain mask does not number its nuclei.
+    numbers = ndimage.label(found)[0] if values.tolist() in ([0, 255], [0, 1]) else numbers[:-1]
+    kinds = _mask(types or instances, "type_map", shape, optional=types is None)
+    return numbers.reshape(found.shape).astype(np.int32), kinds
+
+
+def write_mask(path: Path, mask: NDArray[Any], classes: Sequence[str] = ()) -> None:
+    """`classes` name its values from 1."""
+    with staged(path) as partial:
+        narrow = mask.astype(np.min_scalar_type(mask.max()))
+        tifffile.imwrite(partial, narrow, compression="zlib", metadata={"classes": list(classes)})
+
+
+def classes_in(path: Path) -> list[str]:
+    with tifffile.TiffFile(path) as tiff:
+        return list((tiff.shaped_metadata or [{}])[0].get("classes", []))
+
+
+def _mask(source: Source, key: str, shape: Sequence[int], optional: bool = False) -> Mask | None:
+    if isinstance(source, Path) and source.suffix.lower() in (".mat", ".npy"):
+        arrays = _arrays(source)
+        fitting = [a for a in arrays.values() if a.shape == tuple(shape[-2:])] or list(
+            arrays.values()
+        )
+        if key not in arrays and optional:
+            return None
+        if key not in arrays and len(fitting) != 1:
+            raise TomoloopError(f"{source} holds {', '.join(arrays)}. Name the mask in it {key}.")
+        source = Volume(arrays.get(key, fitting[0]), path=source)
+    elif optional:
+        return None
+    labels = LabelVolume.read(source)
+    if labels.volume.shape != (1, *(shape[-2:] or labels.volume.shape[1:])) or labels.values[0] < 0:
+        raise TomoloopError(
+            f"{labels.volume} is {format_shape(labels.volume.shape)} with values from "
+            f"{labels.values[0]}. It must be one {format_shape(shape[-2:])} mask, with 0 as "
+            "background."
+        )
+    return np.asarray(labels.volume.data[0], np.int32)
+
+
+def _arrays(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        if path.suffix.lower() == ".npy":
+            return {"": np.load(path)}
+        return {k: v for k, v in loadmat(path).items() if isinstance(v, np.ndarray)}
+    except (ValueError, EOFError, MatReadError, NotImplementedError) as error:
+        raise TomoloopError(
+            f"Cannot read {path} ({error}). Save a plain array, in MATLAB with -v7."
+        ) from None

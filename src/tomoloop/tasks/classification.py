@@ -1,0 +1,69 @@
+"""The loss and scores of tasks that give each item one class."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from tomoloop.errors import TomoloopError
+from tomoloop.io.confusion import SUFFIX, Confusion
+from tomoloop.ops.losses import class_weights
+from tomoloop.settings.training import ClassLossSettings
+
+SMOOTHING = 0.1
+
+
+class Scorer:
+    """A tally is the summed loss, followed by the counts of the confusion matrix."""
+
+    def __init__(self, settings: ClassLossSettings, classes: Sequence[str]) -> None:
+        self.classes, self.penalty = list(classes), settings.logit_penalty
+        self.weights = class_weights(settings, classes)
+        self.validated: list[Tensor] = []
+
+    def tally(self, logits: Tensor, labels: Tensor, training: bool) -> Tensor:
+        """Logits are (batch, classes), or (batch, classes, members) for an ensemble."""
+        logits, count = logits.float().view(*logits.shape[:2], -1), len(self.classes)
+        each = labels[:, None].expand(-1, logits.shape[2])
+        loss = functional.cross_entropy(
+            logits, each, reduction="none", label_smoothing=SMOOTHING
+        ).mean(1)
+        loss = loss * self.weights.to(logits)[labels] + self.penalty * logits.square().mean((1, 2))
+        counts = (labels * count + probabilities(logits).argmax(1)).bincount(minlength=count**2)
+        self.validated = [] if training else [*self.validated, counts]
+        return torch.cat([loss.sum()[None], counts])
+
+    def loss(self, tally: Tensor) -> Tensor:
+        return tally[0] / tally[1:].sum()
+
+    def metrics(self, tally: Tensor) -> dict[str, float]:
+        return {"accuracy": self._confusion(tally[1:]).accuracy}
+
+    def save_confusion(self, weights: Path) -> None:
+        """Of the validation that these weights have just had."""
+        if self.validated:
+            self._confusion(torch.stack(self.validated).sum(0)).write(weights.with_suffix(SUFFIX))
+
+    def _confusion(self, counts: Tensor) -> Confusion:
+        return Confusion(self.classes, counts.long().view(len(self.classes), -1).cpu().numpy())
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    return logits.float().view(*logits.shape[:2], -1).softmax(1).mean(2)
+
+
+def require_classes(labels: Sequence[str], where: object) -> list[str]:
+    if len(classes := sorted(set(labels))) < 2:
+        raise TomoloopError(f"{where} has {len(classes)} classes. A classifier needs at least two.")
+    return classes
+
+
+def prediction_row(
+    file: object, classes: Sequence[str], chances: NDArray[np.floating]
+) -> dict[str, object]:
+    each = {f"p_{name}": p for name, p in zip(classes, chances.tolist(), strict=True)}
+    return {"file": str(file), "label": classes[int(chances.argmax())], **each}

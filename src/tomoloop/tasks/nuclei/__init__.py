@@ -1,0 +1,1 @@
+"""Instances and types of nuclei in 2D."""

@@ -1,0 +1,1 @@
+"""Classes of image patches."""

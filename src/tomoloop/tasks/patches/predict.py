@@ -1,0 +1,116 @@
+"""A class for each patch, or a map of classes over a larger image."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tomoloop.engine.batch import BatchResult, for_each, protect_inputs, refuse_existing
+from tomoloop.engine.devices import Device, choose_device
+from tomoloop.events import Job, Progress, Written
+from tomoloop.io.confusion import Confusion
+from tomoloop.io.documents import write_table
+from tomoloop.io.models import ModelCard
+from tomoloop.io.pictures import find_pictures, read_picture, write_mask
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import Source, name_of, require_distinct_names
+from tomoloop.networks.layers import for_prediction
+from tomoloop.settings.images import PatchEvaluateSettings, PatchPredictSettings
+from tomoloop.tasks.classification import prediction_row, probabilities
+from tomoloop.tasks.model import Model
+from tomoloop.tasks.patches.reading import find_labelled, pixels, prepared
+
+BATCH = 128
+TABLE = "classes.csv"
+
+
+@dataclass(frozen=True)
+class PatchClassifier:
+    card: ModelCard
+    network: Any
+    device: Device
+
+    @classmethod
+    def load(cls, settings: PatchPredictSettings | PatchEvaluateSettings) -> Job["PatchClassifier"]:
+        model, device = (
+            (yield from Model.load(settings.model, "patches")),
+            choose_device(settings.gpu),
+        )
+        return cls(model.card, device.place(for_prediction(model.network)), device)
+
+    def is_large(self, picture: Volume) -> bool:
+        return bool(np.greater(picture.shape, np.multiply(self.card.patch_size or 0, 2)).any())
+
+    def classify(self, picture: Volume) -> NDArray[np.float32]:
+        return self._chances(pixels(picture, self.card)[None])[0]
+
+    def map(self, picture: Volume, overlap: float) -> Job[NDArray[np.int32]]:
+        """Each pixel gets the class, counted from 1, of the patch whose middle is nearest."""
+        image = pixels(picture, self.card)
+        size = np.minimum(self.card.patch_size or 0, picture.shape)[1:]
+        rows, columns = (
+            np.linspace(0, n - edge, int(np.ceil((n - edge) / max(1, edge * (1 - overlap)))) + 1)
+            .round()
+            .astype(int)
+            for n, edge in zip(picture.shape[1:], size, strict=True)
+        )
+        windows = [image[:, y : y + size[0], x : x + size[1]] for y in rows for x in columns]
+        found = []
+        for first in range(0, len(windows), BATCH):
+            yield Progress(picture.name, first / len(windows))
+            found.append(self._chances(torch.stack(windows[first : first + BATCH])).argmax(1))
+        nearest = (
+            np.searchsorted((starts[1:] + starts[:-1] + edge) / 2, np.arange(n) + 0.5)
+            for starts, edge, n in zip((rows, columns), size, picture.shape[1:], strict=True)
+        )
+        return np.concatenate(found, dtype=np.int32).reshape(len(rows), -1)[np.ix_(*nearest)] + 1
+
+    @torch.no_grad()
+    def _chances(self, patches: Tensor) -> NDArray[np.float32]:
+        inputs = self.device.lay_out(prepared(patches.to(self.device.handle), self.card))
+        return probabilities(self.network(inputs)).cpu().numpy()
+
+
+def predict(settings: PatchPredictSettings) -> Job[BatchResult]:
+    sources, table = find_pictures(settings.data), settings.output / TABLE
+    classifier, rows, mapped = (
+        (yield from PatchClassifier.load(settings)),
+        list[Any](),
+        list[Source](),
+    )
+    classes = classifier.card.features
+
+    def work(source: Source) -> Job[Written]:
+        picture, path = read_picture(source), settings.output / f"{name_of(source)}__classes.tif"
+        if not classifier.is_large(picture):
+            refuse_existing([table], settings.overwrite)
+            rows.append(prediction_row(source, classes, classifier.classify(picture)))
+            return Written(picture.name, ())
+        require_distinct_names([*mapped, source])
+        protect_inputs(sources, [path])
+        refuse_existing([path], settings.overwrite)
+        write_mask(path, (yield from classifier.map(picture, settings.overlap)), classes)
+        mapped.append(source)
+        return Written(picture.name, (path,))
+
+    result = yield from for_each(sources, name_of, work)
+    if rows:
+        write_table(table, rows)
+        result.written.append(Written(TABLE, (table,)))
+        yield result.written[-1]
+    return result
+
+
+def evaluate(settings: PatchEvaluateSettings) -> Job[Confusion]:
+    labelled, classifier = find_labelled(settings.data), (yield from PatchClassifier.load(settings))
+    classes, found = classifier.card.features, list[str]()
+    for source, _ in labelled:
+        yield Progress("Classifying", len(found) / len(labelled))
+        found.append(classes[int(classifier.classify(read_picture(source)).argmax())])
+    confusion = Confusion.of([label for _, label in labelled], found, classes)
+    if settings.output:
+        confusion.write(settings.output / "confusion.csv")
+    return confusion
