@@ -86,7 +86,7 @@ def single() -> None:
 def backprojected() -> None:
     """Its noise is mostly fine, so it takes a lower SNR to trouble a Gaussian filter as much."""
     seen, unseen = (reconstruct(seed=s, snr=0.0125) for s in (TRAINING_SEED, HELD_OUT_SEED))
-    compare("back-projected", seen, unseen, {"n2n": 1, "ddw": 1, "iso": 1})
+    compare("back-projected", seen, unseen, {"n2n": 2, "ddw": 1, "iso": 1})
 
 
 def distilled() -> None:

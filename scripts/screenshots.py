@@ -11,6 +11,7 @@ import napari
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
+import tomoloop
 from tomoloop.events import run
 from tomoloop.io.labels import FEATURE
 from tomoloop.io.project.imports import reference_mask
@@ -52,7 +53,7 @@ def main(folder: Path) -> None:
     viewer.reset_view()
     panel.status.log.clear()
     shoot("annotating", "Annotate")
-    panel.pages["Train"].budget.set_values({"minutes": 1})
+    panel.pages["Train"].budget.set_values({"minutes": 0.6})
     panel.pages["Train"].train.click()
     wait(lambda: workspace.training.step and workspace.training.step.fraction > 0.8)
     shoot("training", "Train")
@@ -63,6 +64,24 @@ def main(folder: Path) -> None:
     panel.show_page("Review").agreement.setChecked(True)
     wait(lambda: workspace.review.overviews)
     shoot("review", "Review")
+
+    simulation = tomoloop.simulate_tomogram(seed=1)
+    halves = {half: folder / half / "simulated_2.mrc" for half in ("even", "odd")}
+    for half, path in halves.items():
+        tomoloop.write_volume(path, tomoloop.Volume(getattr(simulation, half), 10))
+    workspace.scene.smoothing = 0
+    page = panel.show_page("Denoise")
+    workspace.denoising.add_halves([halves["even"]], [halves["odd"]])
+    wait(lambda: not workspace.state.jobs.busy)
+    page.learn.budget.set_values({"minutes": 0.4})
+    page.learn.train.click()
+    wait(lambda: not workspace.state.jobs.busy)
+    for layer in viewer.layers:
+        layer.visible = layer.name in ("simulated_2", "denoised")
+    page.setCurrentWidget(page.review)
+    wait(lambda: workspace.comparison.assessment)
+    panel.status.log.clear()
+    shoot("denoising", "Denoise")
     viewer.close()
 
 

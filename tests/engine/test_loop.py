@@ -231,7 +231,16 @@ def test_the_second_rate_is_never_above_the_first(heard):
     assert max(epoch.learning_rate for epoch in heard.of(Epoch)) == pytest.approx(1e-3)
 
 
-def test_a_collapse_stops_the_run_before_it_unfreezes(heard):
+def test_collapsed_weights_replace_nothing_and_early_zeros_stop_nothing(heard):
+    task, scores = SetClassifier(), iter([0] * 20 + [1, 1] + [0] * 4)
+    task.validation_batches, task.metrics = list, lambda tally: {"accuracy": next(scores)}
+    assert heard.run(start(task, epochs=26, steps_per_epoch=1, checkpoint_every=0)).completed
+    assert len(task.saved) == 22
+    assert "Earlier weights are kept" in heard.text
+
+
+def test_a_collapse_stops_the_run_before_it_unfreezes(heard, monkeypatch):
+    monkeypatch.setattr("tomoloop.engine.health.FEWEST_STEPS", 0)
     with pytest.raises(TomoloopError, match=r"accuracy has been zero for 8 epochs.*Try harder"):
         unfreezing_step(with_losses([(1, 1)] * 100, score=0), heard)
     assert "encoder trains" not in heard.text

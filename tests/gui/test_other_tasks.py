@@ -21,7 +21,7 @@ def test_nuclei_are_painted_learned_and_shown_beside_their_reference(user, stain
         tabs.paint.kind.setValue(types[numbers == number][0])
         layer.data_setitem(np.nonzero(numbers == number), layer.selected_label)
         tabs.paint.next.click()
-    saved = tabs.paint.folder / "types" / "slide.tif"
+    saved = tabs.paint.painter.folder / "types" / "slide.tif"
     user.wait(lambda: saved.exists() and (tifffile.imread(saved) == types).all())
     user.screenshot("nuclei_paint")
 
@@ -41,6 +41,9 @@ def test_nuclei_are_painted_learned_and_shown_beside_their_reference(user, stain
     assert tabs.use.table.rowCount() == layers["instances"].data.max()
     assert tabs.use.legend.item(1).text().startswith("brown: ")
     user.screenshot("nuclei")
+    tabs.setCurrentWidget(tabs.paint)
+    user.settle()
+    assert not tabs.paint.next.isEnabled()
 
 
 def test_patches_train_and_map(user, patch_model, textured):

@@ -135,6 +135,9 @@ def test_colour_becomes_channels_which_are_not_written_as_their_mean(tmp_path, r
     tifffile.imwrite(tmp_path / "a.tif", colours)
     volume = read_volume(tmp_path / "a.tif")
     assert np.array_equal(np.stack(volume.channels, -1)[0], colours)
+    for _ in range(2):
+        tifffile.imwrite(tmp_path / "slices.tif", colours, append=True)
+    assert read_volume(tmp_path / "slices.tif").channels[2].shape == (2, 8, 9)
     with pytest.raises(TomoloopError, match="several channels"):
         write_volume(tmp_path / "b.mrc", volume)
 

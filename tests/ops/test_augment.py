@@ -44,7 +44,7 @@ def test_each_kind_has_a_switch_and_a_probability(kind):
         ({"aug_flip_x": 1}, lambda x: x.flip(4)),
         ({"aug_flip_y": 1}, lambda x: x.flip(3)),
         ({"aug_flip_z": 1}, lambda x: x.flip(2)),
-        ({"aug_flip": 1}, lambda x: x.flip(2, 3, 4)),
+        ({"aug_flip": 1, "aug_flip_x": "on", "aug_flip_y": "on"}, lambda x: x.flip(3, 4)),
         ({"aug_rot_xy": "1:90,90"}, lambda x: x.rot90(-1, (3, 4))),
         ({"aug_contrast": "1:2,2"}, lambda x: 2 * x),
         ({"aug_brightness": "1:-3,-3"}, lambda x: x - 3),

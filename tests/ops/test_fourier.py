@@ -39,10 +39,12 @@ def test_the_shell_correlation_is_teamtomos(unseen):
     np.testing.assert_allclose(ours[:-1], theirs[1:-1], atol=0.025)
 
 
-def test_the_phase_flip_kernel_has_the_ctfs_sign():
-    kernel, shape = optics.phase_flip_kernel(10, 60_000, Microscope()), (64,) * 3
-    padded = np.roll(np.pad(kernel, (0, 64 - len(kernel))), -(len(kernel) // 2), (0, 1, 2))
-    ctf = optics.ctf(optics.radius(shape, 10), 60_000, Microscope())
+@pytest.mark.parametrize("apix", [10, 5])
+def test_the_phase_flip_kernel_has_the_ctfs_sign(apix):
+    kernel, shape = optics.phase_flip_kernel(apix, 60_000, Microscope()), (128,) * 3
+    padded = np.roll(np.pad(kernel, (0, 128 - len(kernel))), -(len(kernel) // 2), (0, 1, 2))
+    ctf = optics.ctf(optics.radius(shape, apix), 60_000, Microscope())
+    ctf *= optics.radius(shape) <= 0.5
     assert (fft.rfftn(padded).real * ctf).sum() > 0.9 * np.abs(ctf).sum()
 
 

@@ -14,10 +14,13 @@ from tomoloop.cli import main
 from tomoloop.events import Step, Written
 from tomoloop.io.acquisition import Acquisition, acquisitions
 from tomoloop.io.halves import find_halves
+from tomoloop.io.project import edits
+from tomoloop.io.project.folder import Project
 from tomoloop.ops import optics
 from tomoloop.settings.denoising import Microscope
 from tomoloop.tasks.denoise import specimen
 from tomoloop.tasks.denoise.crops import CropSampler, Recording
+from tomoloop.tasks.denoise.project import find_wholes
 
 BRIEF = {"title": "brief", "epochs": 1, "steps_per_epoch": 2, "batch_size": 2}
 
@@ -110,6 +113,34 @@ def test_outputs_are_skipped_protected_and_never_stale(n2n, unseen, save, heard)
     assert main([*line, "--output", "out", "--tta", "2"]) == 1
     with pytest.raises(TomoloopError, match="both an input and an output"):
         tomoloop.denoise(files[0], n2n.folder, ".", overwrite=True)
+    save("TS_1.mrc", unseen.tomogram)
+    with pytest.raises(TomoloopError, match="may be the whole reconstruction"):
+        tomoloop.denoise(None, n2n.folder, ".", even=files[0], odd=files[1], overwrite=True)
+
+
+def test_halves_join_only_the_tomogram_that_they_show(seen, unseen, save, heard):
+    project = Project.edit(Path("project"))
+    own = tomoloop.read_volume(save("TS_1.mrc", seen.tomogram))
+    project.update(edits.with_tomogram(project, project.document, own))
+
+    def whole_of(name, one):
+        halves = ([save(f"{name}_{half}.mrc", getattr(one, half))] for half in ("even", "odd"))
+        return next(iter(heard.run(find_wholes(project, *halves))))
+
+    assert whole_of("TS_1", seen) == own.path
+    assert whole_of("TS_1_ko", unseen) == whole_of("TS_1_ko", unseen) != own.path
+    with pytest.raises(TomoloopError, match="do not show the project's TS_1"):
+        whole_of("TS_1", unseen)
+    project.close()
+
+
+def test_validation_crops_lie_in_the_specimen():
+    inside = np.zeros((8, 16, 16), bool)
+    inside[:, 6:12, 6:12] = True
+    recording = Recording("a", None, [np.zeros((32, 256, 256))], inside)
+    held_out = CropSampler([recording], (32, 32, 32), 1).hold_out(0.1, 0)
+    assert len(held_out) == 7
+    assert all(inside[region.coarsened(specimen.CELL).index].all() for _, region in held_out)
 
 
 def test_models_of_the_other_task_are_refused(n2n, model, unseen):
@@ -212,8 +243,8 @@ def test_halves_pair_by_name_in_any_order():
 
 def test_tilts_come_from_files_and_tables_as_people_save_them(tmp_path):
     (tmp_path / "TS_1.tlt").write_bytes(b"\xef\xbb\xbf 54.0\r\n0\r\n-40,5\r\n\r\n")
-    (tmp_path / "TS_10.tlt").write_text("-60\n60\n")
-    names, common = ["TS_10_rec", "TS_1_rec"], Acquisition(defocus=30_000)
+    (tmp_path / "TS_10.tlt").write_text("-60 1\n60 99\n")
+    names, common = [Path("TS_10_rec.mrc"), Path("TS_1_rec.mrc")], Acquisition(defocus=30_000)
     expected = [Acquisition(defocus=30_000, tilt_range=tilts) for tilts in ((-60, 60), (-40.5, 54))]
     assert acquisitions(names, common, None, [tmp_path]) == expected
     table = tmp_path / "t.csv"
@@ -222,7 +253,7 @@ def test_tilts_come_from_files_and_tables_as_people_save_them(tmp_path):
     )
     assert acquisitions(names, common, table) == expected
     with pytest.raises(TomoloopError, match=r"TS_2.* has no row in"):
-        acquisitions(["TS_2"], common, table)
+        acquisitions([Path("TS_2.mrc")], common, table)
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,8 @@ def test_from_folders_to_scores(nuclei_model, stained, capsys):
         == main([*line, "turned", "--tta", "8"])
         == 0
     )
-    assert main([*line, "out"]) == 1
+    assert main([*line, "out"]) == 0
+    assert main([*line, "out", "--tta", "2"]) == 1
     whole, tiled = (tifffile.imread(f"{folder}/new__instances.tif") for folder in ("out", "tiled"))
     assert (whole != tiled).mean() < 1e-3
     with Path("out/new__nuclei.csv").open() as file:
@@ -99,6 +100,11 @@ def test_from_folders_to_scores(nuclei_model, stained, capsys):
         == 0
     )
     assert "all nuclei" in capsys.readouterr().out
+    Image.fromarray(types * 3).save("type/new.png")
+    assert not tomoloop.nuclei.evaluate("turned", "inst", "type").by_type
+    assert (
+        tomoloop.nuclei.evaluate("turned", "inst", "type", classes="1-3=blue,4-6=brown") == scores
+    )
 
 
 def test_a_blank_image_has_no_nuclei(nuclei_model):

@@ -90,6 +90,11 @@ def test_colour_and_channels_reach_the_network(ending, dice):
     tomoloop.extract(f"0.{ending}", "mask.png", "set", feature="red")
     model = tomoloop.train("set", title="m", epochs=1, steps_per_epoch=60, filters=8, size=32)
     assert dice(tomoloop.predict(f"1.{ending}", model.weights)["red"][0] > 0.5, red) > 0.85
+    if ending == "png":
+        plain, scaled = (
+            tomoloop.predict(one, model.weights)["red"] for one in (image, image / 255)
+        )
+        np.testing.assert_allclose(scaled, plain, atol=1e-3)
     with pytest.raises(TomoloopError, match="has 1 channels, and m takes"):
         tomoloop.predict(image[..., 0], model.weights)
 

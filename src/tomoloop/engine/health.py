@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tomoloop.events import Epoch
 
+FEWEST_STEPS = 200  # before which a network may well find nothing yet
 OVERFIT_EPOCHS, OVERFIT_MARGIN = 5, 0.1
 
 

@@ -143,6 +143,8 @@ class Trainer(Generic[Batch]):
 
     def _unfreeze(self, fraction: float) -> Job[None]:
         self.task.save(self.folder.frozen_weights)
+        if not self.state.history:
+            self.task.save(self.folder.weights)
         self.state.unfrozen_at = self.state.step, fraction
         self.task.network.eval()
         self._checkpoint()
@@ -194,6 +196,9 @@ class Trainer(Generic[Batch]):
         loss = None if self.keep_latest else validation.get(self.task.best_by)
         loss = loss if loss is None or self.task.best_by == "loss" else -loss
         improved = loss is None or state.best_loss is None or loss <= state.best_loss
+        # Weights that have collapsed never replace ones that found something.
+        stuck = health.epochs_at_zero(state.history, self.task.score)
+        improved = improved and not (0 < stuck < len(state.history))
         if improved:
             state.best_loss = loss
             self.task.save(self.folder.weights)
@@ -210,15 +215,15 @@ class Trainer(Generic[Batch]):
     def _examine(self) -> Job[None]:
         history, score = self.state.history, self.task.score
         stuck = health.epochs_at_zero(history, score)
-        if 0 < self.settings.collapse_after <= stuck:
+        begun = self.state.step >= health.FEWEST_STEPS and not self.state.completed
+        if begun and 0 < self.settings.collapse_after <= stuck:
             raise TomoloopError(
                 f"The {score} has been zero for {stuck} epochs, so the run is stopped and saved. "
                 f"{self.task.cure} To go on regardless, resume with --collapse-after 0."
             )
-        if self.state.completed and stuck == len(history):
-            yield Notice(
-                f"The model finds nothing. Train for longer. {self.task.cure}", warning=True
-            )
+        if self.state.completed and stuck:
+            kept = "Earlier weights are kept." if stuck < len(history) else "Train for longer."
+            yield Notice(f"At its end the run finds nothing. {kept} {self.task.cure}", warning=True)
         if not (self._warned or self.keep_latest) and (best := health.overfitting_since(history)):
             self._warned = True
             yield Notice(

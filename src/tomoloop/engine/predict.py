@@ -119,7 +119,8 @@ class Predictor:
         if self.device.handle.type == "cuda":
             budget = self.device.free_memory() // 2
         turned_copies = 8 * (window + kept) * (len(self.orientations) > 1)
-        return np.maximum((self.memory(window, kept) + turned_copies) / budget, window / MAX_WINDOW)
+        one = np.maximum((self.memory(window, kept) + turned_copies) / budget, window / MAX_WINDOW)
+        return self.batch * one
 
     @torch.no_grad()
     def _predict(self, image: Image, tiling: Tiling, tiles: Sequence[_Tile]) -> list[Tensor]:

@@ -15,6 +15,7 @@ from tomoloop.gui.overlay import Overlay
 from tomoloop.gui.scene import PLAIN_IMAGE, Scene
 from tomoloop.gui.state import SPECTRA, State
 from tomoloop.io.arrays import Computed, Voxels
+from tomoloop.io.project.halves import denoised_from
 
 if TYPE_CHECKING:
     from tomoloop.tasks.denoise.review import Assessment
@@ -35,7 +36,7 @@ class Comparison:
         self._raw_limits = self._limits = (0.0, 1.0)
         self._assessed: object = None
         denoising.listeners.append(self._add_preview)
-        state.ticked.connect(self._follow_view)
+        denoising.followers.append(self._follow_view)
 
     def activate(self, active: bool) -> None:
         """It would hide the tomogram that is painted on, so it shows only while its page does."""
@@ -97,7 +98,7 @@ class Comparison:
 
     def _show(self, flavour: str | None) -> None:
         project, entry = self.state.current()
-        raw = project.volume(entry).data
+        raw = denoised_from(project, entry, flavour)
         result = project.volume(entry, flavour).data if flavour else None
         self._raw, self._result = raw, Overlay(entry.shape, result, np.float32, np.nan)
         self._raw_limits = contrast_limits(raw)

@@ -71,7 +71,7 @@ def _layer(volume: Volume) -> LayerData:
     if volume.channels and not volume.indexed:
         if volume.in_colour:
             return (
-                np.stack([one[...] for one in volume.channels], -1),
+                np.stack([one[...] for one in volume.channels], -1).astype(np.uint8),
                 options | {"rgb": True},
                 "image",
             )

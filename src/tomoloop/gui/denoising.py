@@ -57,13 +57,16 @@ class Denoising(RunControl):
             self.state.open(default_folder(even[0]))
         project = self.state.project
         assert project
-        self.state.start_task(
-            Work(
-                "Adding halves",
-                lambda: halves.find_wholes(project, even, odd),
-                lambda wholes: self.state.update(halves.with_halves(project, wholes)),
-            )
-        )
+
+        def start() -> Job[Any]:
+            from tomoloop.tasks.denoise.project import find_wholes
+
+            return find_wholes(project, even, odd)
+
+        def done(wholes: Any) -> None:
+            self.state.update(halves.with_halves(project, wholes))
+
+        self.state.start_task(Work("Adding halves", start, done))
 
     def import_model(self, path: Path) -> None:
         card, arrays = read_model(path)
@@ -85,10 +88,14 @@ class Denoising(RunControl):
         return self._parse({**options, "method": method, "title": title}, teacher, VIEWER_DEFAULTS)
 
     def _parse(
-        self, values: dict[str, Any], teacher: str | None, defaults: dict[str, Any]
+        self,
+        values: dict[str, Any],
+        teacher: str | None,
+        defaults: dict[str, Any],
+        whole: bool = False,
     ) -> Training:
         model = DistillSettings if teacher else DenoiserSettings
-        inputs = halves.denoiser_inputs(self.state.current()[0], teacher)
+        inputs = halves.denoiser_inputs(self.state.current()[0], teacher, whole)
         values = {**values, **inputs, "output": self._folder(values["title"])}
         return model.parse({k: v for k, v in values.items() if k in model.model_fields}, defaults)
 
@@ -100,19 +107,24 @@ class Denoising(RunControl):
 
         return build
 
-    def resume(self, title: str | None = None) -> None:
+    def resume(self, title: str | None, changes: dict[str, Any]) -> None:
         project, title = self.state.current()[0], title or self.model
-        targets = read_settings(RunFolder(self._folder(title), title).settings).get("targets")
+        saved = read_settings(RunFolder(self._folder(title), title).settings)
+        targets = {Path(target).parts[-2:] for target in saved.get("targets", [])}
         teachers = (
             name
             for entry in project.document.tomograms
             for name, link in entry.flavours.items()
-            if targets and project.resolve(link).parts[-2:] == Path(targets[0]).parts[-2:]
+            if project.resolve(link).parts[-2:] in targets
         )
         teacher = next(teachers, None)
-        if targets is not None and teacher is None:
+        if "targets" in saved and teacher is None:
             raise TomoloopError(f"The flavour that {title} learned from is gone. Train anew.")
-        self.train(self._parse({"title": title, "resume": True}, teacher, {}))
+        self.train(
+            self._parse(
+                {"title": title, "resume": True, **changes}, teacher, {}, bool(saved.get("data"))
+            )
+        )
 
     def settings(self) -> DenoiseSettings:
         """How the chosen model is run."""

@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+from napari.layers import Image, Labels
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from tomoloop.geometry import Region, Vector, as_shape
 from tomoloop.io.arrays import Computed, Voxels
+from tomoloop.io.project.edits import COLOURS
+from tomoloop.io.volume import Volume
 
 CLEAR = (0, 0, 0, 0)
 POINT_LOOK: dict[str, Any] = {
@@ -89,3 +92,20 @@ def label_colours(colours: dict[int, str]) -> DirectLabelColormap:
 def show_nearby_points(viewer: Any, layer: Any) -> None:
     """A point shows only within the slice's thickness. Our images and labels ignore that."""
     viewer.dims.thickness = (*viewer.dims.thickness[:-3], *(POINT_LOOK["size"] * layer.scale))
+
+
+def picture_layer(picture: Volume, **options: Any) -> Any:
+    options = {"name": picture.name} | options
+    if picture.in_colour:
+        return Image(
+            np.stack([channel[0] for channel in picture.channels], -1).astype(np.uint8),
+            rgb=True,
+            **options,
+        )
+    return Image(np.asarray(picture.data[0]), **options)
+
+
+def class_layer(mask: Any, name: str, **options: Any) -> Any:
+    """A class has the same colour in every image."""
+    colours = {value: COLOURS[(value - 1) % len(COLOURS)] for value in range(1, 256)}
+    return Labels(mask, name=name, colormap=label_colours(colours), opacity=0.45, **options)

@@ -38,6 +38,9 @@ class RunControl:
         self.saved = RunState(completed=True)
         """How far the chosen run had come when it was last saved."""
         self.listeners: list[Listener] = []
+        self.followers: list[Callable[[], object]] = []
+        """Called several times a second during a run."""
+        self._shown = ""
         self._work: Work | None = None
         self._loaded: object = ()
         self._timer = QTimer(state, interval=TICK_MS)
@@ -77,8 +80,8 @@ class RunControl:
     def train(self, settings: Any) -> None:
         raise NotImplementedError
 
-    def resume(self, title: str | None = None) -> None:
-        """By default, the chosen run."""
+    def resume(self, title: str | None, changes: dict[str, Any]) -> None:
+        """None is the chosen run."""
         raise NotImplementedError
 
     def launch(self, settings: LoopSettings, start: Callable[[Steering], Job[Finished]]) -> None:
@@ -116,7 +119,12 @@ class RunControl:
             doing = "Paused" if self.steering.paused else "Training"
             self._work.label = f"{doing}, {clock(self.step.remaining)} left"
             self._work.fraction = self.step.fraction
-        self.state.ticked.emit()
+        # Each repaint takes a core from training.
+        if self._work and self._shown != (shown := self._work.label):
+            self._shown = shown
+            self.state.ticked.emit()
+        for follower in self.followers:
+            follower()
 
     def on_event(self, event: Event) -> None:
         for listener in self.listeners:
@@ -128,7 +136,7 @@ class RunControl:
             self.state.touch()
         elif isinstance(event, Epoch):
             self.epochs = [*self.epochs, event]
-            self.state.select()
+            self.state.touch()
 
     def on_end(self) -> None:
         self._timer.stop()

@@ -26,7 +26,6 @@ class Standalone(RunControl):
         self._imported: list[Path] = []
         self._chosen: Path | None = None
         self._layers: list[Any] = []
-        state.edited.connect(lambda: state.attempt(self.show_saved, self.chosen))
 
     @property
     def ready(self) -> bool:
@@ -34,7 +33,9 @@ class Standalone(RunControl):
 
     @property
     def chosen(self) -> Path | None:
-        return self._chosen or next(reversed(self.folders()), None)
+        folders = self.folders()
+        exists = self.running or self._chosen in folders
+        return self._chosen if exists else next(reversed(folders), None)
 
     def folders(self) -> list[Path]:
         weights = sorted(self.home.glob("[!.]*/[!.]*.safetensors"), key=lambda f: f.stat().st_mtime)
@@ -73,10 +74,12 @@ class Standalone(RunControl):
         self.launch(settings, start)
         self._chosen = settings.folder
 
-    def resume(self, title: str | None = None) -> None:
+    def resume(self, title: str | None, changes: dict[str, Any]) -> None:
         weights = find_weights(self.home / title) if title else self.weights()
         self.train(
-            self.model.parse({"title": weights.stem, "output": weights.parent, "resume": True})
+            self.model.parse(
+                {"title": weights.stem, "output": weights.parent, "resume": True, **changes}
+            )
         )
 
     def show(self, *layers: Any) -> None:

@@ -42,9 +42,11 @@ class Training(RunControl):
 
         return build
 
-    def resume(self, title: str | None = None) -> None:
+    def resume(self, title: str | None, changes: dict[str, Any]) -> None:
         self.train(
-            TrainSettings.parse({**self._where(title or str(self.results.run)), "resume": True})
+            TrainSettings.parse(
+                {**self._where(title or str(self.results.run)), "resume": True, **changes}
+            )
         )
 
     def _where(self, title: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tomoloop.gui.comparison import Comparison
 from tomoloop.gui.denoising import Denoising
 from tomoloop.gui.importer import Importer
 from tomoloop.gui.model_library import ModelLibrary
+from tomoloop.gui.nuclei_painter import NucleiPainter
 from tomoloop.gui.picker import Picker
 from tomoloop.gui.results import Results
 from tomoloop.gui.review import Review
@@ -19,6 +20,7 @@ from tomoloop.gui.scene import Scene
 from tomoloop.gui.standalone import Standalone
 from tomoloop.gui.state import State
 from tomoloop.gui.training import Training
+from tomoloop.settings.images import NucleiSettings
 from tomoloop.settings.training import TaskSettings
 
 _WORKSPACES: dict[int, "Workspace"] = {}
@@ -39,9 +41,9 @@ class Workspace:
         self.library = ModelLibrary(state, self.results)
         self.denoising = Denoising(state)
         self.comparison = Comparison(state, scene, self.denoising)
-        self.closing: list[Callable[[], object]] = []
         self._standalone: dict[type, Standalone] = {}
         state.edited.connect(self._sync)
+        self.nuclei_painter = NucleiPainter(self.standalone(NucleiSettings))
         viewer.layers.events.inserted.connect(state.touch)
         viewer.layers.events.removed.connect(state.touch)
         for key, action in self.shortcuts().items():
@@ -109,8 +111,7 @@ class Workspace:
         """Stop the jobs and save. A run that is stopped here can be resumed."""
         if not self.closed:
             del _WORKSPACES[id(self.viewer)]
-            for last_act in self.closing:
-                self.state.attempt(last_act)
+            self.state.attempt(self.nuclei_painter.save)
             self.state.close()
 
     def _sync(self) -> None:

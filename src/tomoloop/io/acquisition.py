@@ -7,6 +7,7 @@ from typing import Any
 from tomoloop.errors import TomoloopError
 from tomoloop.io.centres import tomogram_names
 from tomoloop.io.documents import read_text
+from tomoloop.io.halves import find_pairs
 from tomoloop.io.pairing import pair
 from tomoloop.io.paths import expand
 from tomoloop.io.tables import numbers, read_table
@@ -22,32 +23,31 @@ class Acquisition(Settings):
 
 
 def acquisitions(
-    names: Sequence[str], common: Acquisition, table: Path | None, tilt_files: Sequence[Any] = ()
+    tomograms: Sequence[Path],
+    common: Acquisition,
+    table: Path | None,
+    tilt_files: Sequence[Any] = (),
 ) -> list[Acquisition]:
     """What a file says about a tomogram counts before what is `common` to all."""
-    tomograms = [Path(f"{name}.mrc") for name in dict.fromkeys(names)]
     found = dict.fromkeys(tomograms, common)
 
-    def learn(tomogram: Path, values: dict[str, Any], source: Path) -> None:
+    def learn(tomogram: Any, values: dict[str, Any], source: object) -> None:
         try:
             found[tomogram] = Acquisition.parse(values, dict(found[tomogram]))
         except TomoloopError as error:
             raise TomoloopError(f"{source}, for {tomogram.stem}: {error}") from None
 
     if table:
-        rows = _rows(table)
-        what = f"row in {table}"
-        for tomogram, row in zip(tomograms, pair(tomograms, list(rows), what, False), strict=True):
-            learn(tomogram, rows[Path(str(row))], table)
+        rows: dict[Any, dict[str, Any]] = _rows(table)
+        partners = pair(tomograms, list(rows), f"row in {table}", chosen=False)
+        for tomogram, row in zip(tomograms, partners, strict=True):
+            learn(tomogram, rows[row], table)
     if files := [file for item in tilt_files for file in expand(Path(item), TILT_SUFFIXES)]:
         # IMOD leaves both kinds side by side, and the refined angles are those that it used.
         files = [f for f in files if f.suffix != ".rawtlt" or f.with_suffix(".tlt") not in files]
-        partners = files * len(tomograms) if len(files) == 1 and len(tomograms) == 1 else None
-        for tomogram, file in zip(
-            tomograms, partners or pair(tomograms, files, "tilt file"), strict=True
-        ):
-            learn(tomogram, {"tilt_range": _extremes(Path(str(file)))}, Path(str(file)))
-    return [found[Path(f"{name}.mrc")] for name in names]
+        for source, file in find_pairs(tomograms, files, "tilt file", "--data and --tilt-files"):
+            learn(source, {"tilt_range": _extremes(Path(str(file)))}, file)
+    return [found[tomogram] for tomogram in tomograms]
 
 
 def _rows(path: Path) -> dict[Path, dict[str, Any]]:
@@ -68,7 +68,8 @@ def _rows(path: Path) -> dict[Path, dict[str, Any]]:
 
 def _extremes(path: Path) -> tuple[float, float]:
     try:
-        angles = [float(word.replace(",", ".")) for word in read_text(path).split()]
+        rows = filter(None, map(str.split, read_text(path).splitlines()))
+        angles = [float(words[0].replace(",", ".")) for words in rows]
         return min(angles), max(angles)
     except ValueError:
         raise TomoloopError(f"{path} is not a list of angles. Put one on each line.") from None

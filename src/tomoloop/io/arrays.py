@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
-from tomoloop.geometry import Region, Shape
+from tomoloop.geometry import Region, Shape, as_shape
 
 
 class Voxels(Protocol):
@@ -77,6 +77,13 @@ class Computed(Lazy):
         region, within = locate(index, self.shape)
         values = self.read(region) if region.size else np.zeros(region.shape)
         return np.asarray(values[within], self.dtype)
+
+
+def mean_of(volumes: Sequence[Voxels]) -> Computed:
+    def read(region: Region) -> NDArray[np.float32]:
+        return np.asarray(np.mean([volume[region.index] for volume in volumes], 0, np.float32))
+
+    return Computed(as_shape(volumes[0].shape), np.float32, read)
 
 
 def locate(index: Any, shape: Sequence[int]) -> tuple[Region, tuple[Any, ...]]:

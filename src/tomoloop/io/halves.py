@@ -28,6 +28,11 @@ class Files:
     def data_set(self) -> Path | None:
         return _folder(self.sources[0])
 
+    @property
+    def whole(self) -> Path:
+        """A path with the tomogram's name in its data set, to pair other files with."""
+        return (self.data_set or Path()) / f"{self.name}.mrc"
+
 
 def find_inputs(settings: HalvesSettings) -> list[Files]:
     if bool(settings.data) == bool(settings.even or settings.odd):
@@ -44,7 +49,7 @@ def find_halves(even: Sequence[Any], odd: Sequence[Any]) -> list[Files]:
     pairs = find_pairs(evens, odds, "odd half", "--even and --odd")
     if spare := [source for source in odds if all(source is not one[1] for one in pairs)]:
         raise TomoloopError(f"{spare[0]} has no even half. Add that, or leave this one out.")
-    return [Files(_whole_name(name_of(one[0])), one) for one in pairs]
+    return [Files(_whole_name(one[0]), one) for one in pairs]
 
 
 def find_pairs(
@@ -66,8 +71,10 @@ def find_pairs(
     ]
 
 
-def _whole_name(half: str) -> str:
-    return HALF.sub("", half).strip("_-. ") or "tomogram"
+def _whole_name(half: Source) -> str:
+    """TS_01 for TS_01_even.mrc, and for TS_01/even.mrc."""
+    folder = _folder(half)
+    return HALF.sub("", name_of(half)).strip("_-. ") or (folder and folder.name) or "tomogram"
 
 
 def _folder(source: Source) -> Path | None:

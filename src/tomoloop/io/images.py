@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tomoloop.errors import TomoloopError
-from tomoloop.io.arrays import Computed
+from tomoloop.io.arrays import Converted, Voxels, mean_of
 from tomoloop.io.volume import Volume
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+FULL_SCALES = (1, 255, 4095, 65535)
 
 
 def read_image(path: Path, name: str) -> Volume:
@@ -27,7 +28,9 @@ def read_image(path: Path, name: str) -> Volume:
         raise TomoloopError(
             f"{path} is not a readable image ({error}). Save it again as PNG or TIFF."
         ) from None
-    volume = with_channels(Volume(stored if grey else colours[0], name=name, path=path), colours)
+    volume = with_channels(
+        Volume(stored if grey else colours[0], name=name, path=path), colours, rgb=True
+    )
     if stored.ndim == 2 and not grey:
         return replace(
             volume, data=stored, channels=volume.channels or (volume.data,), indexed=True
@@ -35,16 +38,16 @@ def read_image(path: Path, name: str) -> Volume:
     return volume
 
 
-def with_channels(volume: Volume, channels: Sequence[NDArray[Any]]) -> Volume:
-    """Grey that was saved as colour stays grey."""
+def with_channels(volume: Volume, channels: Sequence[NDArray[Any]], rgb: bool) -> Volume:
+    """Grey that was saved as colour stays grey. Colours are brought to the range of a byte."""
     channels = [
         channel.reshape(volume.shape) if channel.ndim == 2 else channel for channel in channels
     ]
     if all(np.array_equal(channels[0], other) for other in channels[1:]):
         return volume
-    mean = Computed(
-        volume.shape,
-        np.float32,
-        lambda region: np.asarray(np.mean([one[region.index] for one in channels], 0, np.float32)),
-    )
-    return replace(volume, data=mean, channels=tuple(channels))
+    scaled: Sequence[Voxels] = channels
+    if rgb and channels[0].dtype != np.uint8:
+        highest = max(float(np.nanmax(channel)) for channel in channels)
+        gain = 255 / next((top for top in FULL_SCALES if highest <= top), highest)
+        scaled = [Converted(one, np.float32, lambda values: values * gain) for one in channels]
+    return replace(volume, data=mean_of(scaled), channels=tuple(scaled), in_colour=rgb)

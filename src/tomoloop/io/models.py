@@ -75,7 +75,7 @@ class ModelCard(Scaled):
     patch_size: Size | None = None
     """Of a classifier: what it was trained on, before that was resized to `crop`."""
     in_colour: bool | None = None
-    """Of a classifier: whether its patches are 8-bit colour."""
+    """For nuclei and patches: whether it trained on RGB images."""
 
     @property
     def outputs(self) -> list[str]:

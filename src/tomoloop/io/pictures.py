@@ -14,6 +14,7 @@ from scipy.io.matlab import MatReadError
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
+from tomoloop.io.arrays import mean_of
 from tomoloop.io.atomic import staged
 from tomoloop.io.images import IMAGE_SUFFIXES
 from tomoloop.io.labels import LabelVolume
@@ -53,7 +54,10 @@ def read_picture(source: Source) -> Volume:
             "with any channels as colour or along a TIFF's channel axis."
         )
     # Models of images work in pixels.
-    return replace(volume, voxel_size=None)
+    # And thousands of mapped files would run out of file handles.
+    channels = tuple(np.array(channel[...]) for channel in volume.channels)
+    data = mean_of(channels) if channels else np.array(volume.data[...])
+    return replace(volume, data=data, channels=channels, voxel_size=None)
 
 
 def find_masks(images: Sequence[Source], items: Sequence[Any], what: str) -> list[Source]:
@@ -74,16 +78,28 @@ def read_nuclei(
     return numbers.reshape(found.shape).astype(np.int32), kinds
 
 
-def write_mask(path: Path, mask: NDArray[Any], classes: Sequence[str] = ()) -> None:
-    """`classes` name its values from 1."""
+def write_mask(
+    path: Path, mask: NDArray[Any], classes: Sequence[str] = (), stamp: str = ""
+) -> None:
+    """`classes` name its values from 1, and `stamp` says how it was made."""
     with staged(path) as partial:
         narrow = mask.astype(np.min_scalar_type(mask.max()))
-        tifffile.imwrite(partial, narrow, compression="zlib", metadata={"classes": list(classes)})
+        tifffile.imwrite(
+            partial, narrow, compression="zlib", metadata={"classes": list(classes), "stamp": stamp}
+        )
 
 
 def classes_in(path: Path) -> list[str]:
+    return list(_metadata(path).get("classes", []))
+
+
+def stamp_in(path: Path) -> str | None:
+    return _metadata(path).get("stamp") if path.exists() else None
+
+
+def _metadata(path: Path) -> dict[str, Any]:
     with tifffile.TiffFile(path) as tiff:
-        return list((tiff.shaped_metadata or [{}])[0].get("classes", []))
+        return dict((tiff.shaped_metadata or [{}])[0])
 
 
 def _mask(source: Source, key: str, shape: Sequence[int], optional: bool = False) -> Mask | None:

@@ -88,6 +88,8 @@ class RunFolder:
             *OF_ONE_START,
             *WatchSettings.model_fields,
         }
+        if saved.get("patches_per_epoch"):
+            given.pop("steps_per_epoch", None)
         for name in given.keys() - free:
             if given[name] not in (getattr(started, name), None, "auto"):
                 raise TomoloopError(

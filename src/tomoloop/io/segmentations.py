@@ -17,6 +17,7 @@ from tomoloop.io.volumes import read_volume
 
 SEPARATOR = "__"
 STAMP_HALF = 16
+DENOISED, OF_HALVES = "denoised", "denoised halves"  # what else a result can hold
 LABEL_MAP = "labels"  # in place of a feature, for a model of exclusive classes
 FULL_SCALE = {"int8": 127, "uint16": 255}
 

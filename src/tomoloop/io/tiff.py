@@ -26,14 +26,17 @@ def read_tiff(path: Path, name: str) -> Volume:
         with tifffile.TiffFile(path) as tiff:
             _check_length(tiff, path)
             series = tiff.series[0]
+            rgb = series.axes.endswith("S")
             # Some programs write each slice as an image of its own.
-            slices = len(tiff.series) > 1 and {s.shape for s in tiff.series} == {series.shape[-2:]}
+            slices = len(tiff.series) > 1 and {s.shape for s in tiff.series} == {
+                series.shape[-3 if rgb else -2 :]
+            }
             data = np.asarray(tiff.asarray(key=slice(None) if slices else None, out="memmap"))
-            channels = _channels(data, series.axes) if not slices else []
+            channels = _channels(data, series.axes)
             data = channels[0] if channels else data.squeeze() if data.ndim > 3 else data
             depth = len(data) if data.ndim == 3 else 1
             size = known_voxel_size(_voxel_size(tiff), depth)
-            return with_channels(Volume(data, size, name, path=path), channels)
+            return with_channels(Volume(data, size, name, path=path), channels, rgb)
     except (ValueError, RuntimeError, LookupError, struct.error) as error:
         raise TomoloopError(f"{path} is not a readable TIFF ({error}). Save it again.") from None
 

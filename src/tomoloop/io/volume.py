@@ -29,6 +29,8 @@ class Volume:
     """On a file that tomoloop computed: a digest of the model, input and settings."""
     channels: tuple[Voxels, ...] = ()
     """If it has several. `data` is then their mean."""
+    in_colour: bool = False
+    """Whether those are red, green and blue, from 0 to 255."""
     indexed: bool = False
     """Whether `data` holds the indices of a palette instead, and `channels` its colours."""
 
@@ -65,10 +67,6 @@ class Volume:
     @property
     def shape(self) -> Shape:
         return as_shape(self.data.shape)
-
-    @property
-    def in_colour(self) -> bool:
-        return len(self.channels) == 3 and self.channels[0].dtype == np.uint8
 
     @property
     def thin_along_y(self) -> bool:

@@ -98,13 +98,17 @@ def _volumes_or_else_images(item: Path) -> list[Path]:
     if item.is_file():
         return found
     volumes = [path for path in found if path.suffix.lower() not in IMAGE_SUFFIXES]
-    return volumes or found
+    # Results and TIFFs are no sign of tomograms: a folder of images may hold those too.
+    if any(path.suffix.lower() not in TIFF_SUFFIXES and "__" not in path.name for path in volumes):
+        return volumes
+    names = set(map(name_of, volumes))
+    return [path for path in found if path in volumes or name_of(path) not in names]
 
 
 def from_array(array: Any) -> Volume:
     """A last axis of three is colour."""
     if array.ndim in (3, 4) and array.shape[-1] == 3 and array.shape[-2] > 3:
-        return with_channels(Volume(array[..., 0]), list(np.moveaxis(array, -1, 0)))
+        return with_channels(Volume(array[..., 0]), list(np.moveaxis(array, -1, 0)), rgb=True)
     return Volume(array)
 
 

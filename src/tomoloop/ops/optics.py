@@ -13,7 +13,7 @@ from scipy import fft
 
 from tomoloop.settings.denoising import Microscope
 
-PHASE_FLIP_REACH = 12  # voxels
+LEAST_REACH, MOST_REACH = 12, 48  # voxels, of the filter that flips phases
 
 Floats = NDArray[np.float32]
 
@@ -36,8 +36,7 @@ def measured(kz: Any, kx: Any, tilt_range: tuple[float, float]) -> Any:
 
 def ctf(frequency: Floats, defocus: float, microscope: Microscope) -> Floats:
     """Positive before its first zero. Frequencies are in 1/Å, and underfocus is positive."""
-    volts = 1000 * microscope.voltage
-    wavelength = 12.2643 / math.sqrt(volts * (1 + 0.978476e-6 * volts))
+    wavelength = microscope.wavelength
     squared, aberration = frequency**2, 1e7 * microscope.cs * wavelength**2 / 2
     phase = np.pi * wavelength * squared * (defocus - aberration * squared)
     return np.sin(phase + math.asin(microscope.amplitude_contrast))
@@ -45,9 +44,12 @@ def ctf(frequency: Floats, defocus: float, microscope: Microscope) -> Floats:
 
 def phase_flip_kernel(voxel_size: float, defocus: float, microscope: Microscope) -> Floats:
     """The CTF's sign as a filter of finite reach, so that tiles can be flipped one by one."""
-    shape = (8 * PHASE_FLIP_REACH,) * 3
+    # The CTF displaces the finest detail this far, and the filter fades out over as much again.
+    spread = microscope.wavelength * defocus / (2 * voxel_size**2)
+    reach = int(np.clip(2 * spread + 4, LEAST_REACH, MOST_REACH))
+    shape = (max(96, 4 * reach),) * 3
     kernel = fft.irfftn(np.sign(ctf(radius(shape, voxel_size), defocus, microscope)), shape)
-    near = np.arange(-PHASE_FLIP_REACH, PHASE_FLIP_REACH + 1)
+    near = np.arange(-reach, reach + 1)
     z, y, x = np.ix_(near, near, near)
-    distance = np.sqrt(z**2 + y**2 + x**2) / (PHASE_FLIP_REACH + 1)
+    distance = np.sqrt(z**2 + y**2 + x**2) / (reach + 1)
     return np.asarray(kernel[z, y, x] * np.clip(2 - 2 * distance, 0, 1), np.float32)

@@ -50,6 +50,12 @@ class Tree:
     """(nodes, NAMES)"""
     has_soma: bool
 
+    def positioned(self, absolute: bool) -> "Tree":
+        """Skeletons without a soma come from one shared volume, in which their place tells much."""
+        features = self.features.copy()
+        features[:, columns_of(["position"])[:3]] = self.places - self.places[0] * (not absolute)
+        return Tree(self.places, self.parents, features, has_soma=not absolute)
+
     def of_type(self, neurites: str) -> "Tree":
         if neurites == "all":
             return self
@@ -104,8 +110,6 @@ def reduce(cell: Morphology) -> Tree:
         tips[up[index]] += tips[index]
         cable[up[index]] += cable[index]
 
-    # Skeletons without a soma come from one shared volume, in which their place tells much.
-    position = places if cell.soma is None else places - origin
     offset = places - (places.mean(0) if cell.soma is None else origin)
     outward, radial = _unit(offset)
     # Files disagree about which way along y is up, so "ahead" is where the axon reaches furthest.
@@ -124,7 +128,7 @@ def reduce(cell: Morphology) -> Tree:
         log(path),
         np.log(np.abs(diameter) + 1e-2),
         log(radial),
-        *position.T,
+        *(places - origin).T,
         *(log(np.abs(offset[:, axis]) + 50 * unit) for axis in (0, 2)),
         *(log((sign * offset[:, 1]).clip(0) + 50 * unit) for sign in (way, -way)),
         log(off_centre),

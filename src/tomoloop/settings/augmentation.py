@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from tomoloop.settings.base import Settings
 from tomoloop.settings.types import Share
@@ -66,7 +66,7 @@ class ReflectionSettings(Settings):
     """Augment the crops at all."""
     aug_fraction: Share = 1.0
     """Share of the crops that may be augmented."""
-    aug_flip: Share | None = None
+    aug_flip: Annotated[Share | None, BeforeValidator(lambda v: 0 if v == "off" else v)] = None
     """One probability for all three reflections. 0 keeps chirality."""
     aug_flip_x: Chance = chance(0.5)
     """Reflect along x."""
@@ -79,7 +79,7 @@ class ReflectionSettings(Settings):
     def reflections(self) -> list[float]:
         """The probabilities along z, y and x."""
         own = (self.aug_flip_z, self.aug_flip_y, self.aug_flip_x)
-        return [one.share if self.aug_flip is None else self.aug_flip for one in own]
+        return [one.share if self.aug_flip is None else self.aug_flip * one.on for one in own]
 
 
 class AugmentSettings(ReflectionSettings):
@@ -117,7 +117,7 @@ class VolumeAugmentSettings(AugmentSettings):
     aug_rot_xz_yz: Chance = chance(0.25, (-15, 15), (-90, 90))
     """A tilt about y, in degrees. Thin crops are never tilted."""
     aug_wedge: Chance = chance(0.2, (40, 55), (10, 90), on=False)
-    """A wider missing wedge: the highest tilt that is left, in degrees."""
+    """A wider missing wedge: the highest tilt that is left, in degrees. It needs 8 slices."""
     aug_mixup: Chance = chance(0.2, (0, 0.2), (0, 0.5), on=False)
     """Blend in this share of a crop from an empty box."""
     aug_flavourmix: Chance = chance(0.67, (0, 1), (0, 1))

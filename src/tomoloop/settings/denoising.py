@@ -1,5 +1,6 @@
 """Settings of `train-denoiser`, `distill` and `denoise`."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -27,6 +28,12 @@ class Microscope(Settings):
     """For the CTF: the share of amplitude contrast."""
     phase_flipped: bool = False
     """The reconstruction has flipped the phases already, so correct only the amplitudes."""
+
+    @property
+    def wavelength(self) -> float:
+        """In Å."""
+        volts = 1000 * self.voltage
+        return 12.2643 / math.sqrt(volts * (1 + 0.978476e-6 * volts))
 
 
 class HalvesSettings(Settings):

@@ -1,5 +1,6 @@
 """Settings of `nuclei` and `patches`."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -16,9 +17,25 @@ class NucleusMasks(Settings):
     """Masks with a number for each nucleus: PNG, TIFF, .npy or .mat. They pair by name."""
     types: Inputs = Field(default_factory=list)
     """Masks with each nucleus's type, from 1. A .mat of instances may hold them as type_map."""
+    classes: Classes = Field(default_factory=dict)
+    """Names for the types' values, as 1=immune,2-3=tumour. Values of one name are merged."""
+
+    def type_names(self, count: int, usual: Sequence[str] = ()) -> list[str]:
+        """For the values from 1 to `count`."""
+        names = [*usual, *(f"type_{value}" for value in range(len(usual) + 1, count + 1))]
+        return [self.classes.get(value, name) for value, name in enumerate(names[:count], 1)]
 
 
-class NucleiSettings(AugmentSettings, LossSettings, DecoderSettings, TaskSettings, NucleusMasks):
+class SourceSplitSettings(Settings):
+    section = "Batches and validation"
+
+    split: Literal["source", "file"] = "source"
+    """Hold out whole source images, of which slide_3_017 is a tile of slide_3, or single files."""
+
+
+class NucleiSettings(
+    AugmentSettings, LossSettings, DecoderSettings, SourceSplitSettings, TaskSettings, NucleusMasks
+):
     """Train a network that outlines nuclei and tells their types."""
 
     command = "nuclei train"
@@ -26,8 +43,6 @@ class NucleiSettings(AugmentSettings, LossSettings, DecoderSettings, TaskSetting
 
     images: Inputs = Field(default_factory=list)
     """H&E or fluorescence images: files, folders, globs or .txt lists."""
-    classes: Classes = Field(default_factory=dict)
-    """Names for the types' values, as 1=epithelial,2=spindle."""
     flow: Weight = 1.0
     """Weight of the flows' squared error."""
     logit_penalty: Weight = with_default(LossSettings, "logit_penalty", 0.001)
@@ -69,7 +84,9 @@ class NucleiEvaluateSettings(NucleusMasks):
     """A folder for evaluation.csv."""
 
 
-class PatchSettings(AugmentSettings, ClassLossSettings, EncoderSettings, TaskSettings):
+class PatchSettings(
+    AugmentSettings, ClassLossSettings, EncoderSettings, SourceSplitSettings, TaskSettings
+):
     """Train a classifier of image patches."""
 
     command = "patches train"

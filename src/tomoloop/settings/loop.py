@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tomoloop.settings.base import Settings
+from tomoloop.settings.base import Settings, flag
 from tomoloop.settings.types import Device, Location, Name, Seed, Share
 
 DEFAULT_MINUTES = 5.0
@@ -36,6 +36,8 @@ class WatchSettings(Settings):
     def _a_server_to_send_through(self) -> Self:
         if self.email and not self.smtp_server:
             raise ValueError("--email needs an --smtp-server")
+        if self.email_every and not self.email:
+            raise ValueError("--email-every needs an --email")
         return self
 
 
@@ -62,6 +64,9 @@ class StartSettings(Settings):
     def _in_order(self) -> Self:
         if self.unfreeze_earliest > self.unfreeze_latest:
             raise ValueError("--unfreeze-earliest cannot be after --unfreeze-latest")
+        of_two_phases = (name for name in StartSettings.model_fields if "unfr" in name)
+        if self.freeze != "first" and (changed := self.changed(*of_two_phases)):
+            raise ValueError(f"{flag(changed[0])} needs --freeze first")
         return self
 
 

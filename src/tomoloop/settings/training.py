@@ -85,6 +85,8 @@ class LossSettings(ClassLossSettings):
     def _some_loss(self) -> Self:
         if not (self.bce or self.dice or self.generalised_dice or self.focal):
             raise ValueError("--bce and --dice cannot both be 0 without another loss")
+        if self.changed("focal_gamma") and not self.focal:
+            raise ValueError("--focal-gamma needs a weight for --focal")
         return self
 
 

@@ -10,12 +10,15 @@ import numpy as np
 from tomoloop.events import Notice
 
 LARGEST_SHARE = 0.35
+BY_FILE = " If the files are not tiles of larger images, use --split file."
 
 
-def source_images(names: Sequence[str]) -> list[str]:
+def source_images(names: Sequence[str], split: str = "source") -> list[str]:
     """slide_3_017 is a tile of slide_3, unless all the names would then be one image."""
     sources = [re.sub(r"[_-]\d+$", "", name) for name in names]
-    return sources if len(set(sources)) > 1 else list(names)
+    if split == "source" and len(set(sources)) > 1:
+        return sources
+    return [f"{number} {name}" for number, name in enumerate(names)]
 
 
 def hold_out(
@@ -37,7 +40,9 @@ def hold_out(
     return list(held.tolist())
 
 
-def describe_split(what: str, held: Sequence[bool], share: float) -> Notice:
+def describe_split(what: str, held: Sequence[bool], share: float, cure: str = "") -> Notice:
     if share and not any(held):
-        return Notice(f"{what}: {len(held)}, from too few sources to hold any out.", warning=True)
+        return Notice(
+            f"{what}: {len(held)}, from too few sources to hold any out.{cure}", warning=True
+        )
     return Notice(f"{what}: {len(held) - sum(held)} to train on, {sum(held)} for validation.")

@@ -14,8 +14,9 @@ from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Notice, Previe
 from tomoloop.geometry import Region
 from tomoloop.tasks.steering import Steering, View
 
-PREVIEW_SECONDS = 2.7  # from one refresh of an unchanged view to the next
-PREVIEW_BUDGET = 0.4  # seconds; a larger view is refreshed a part at a time
+PREVIEW_SECONDS = 2.8  # from one refresh of an unchanged view to the next
+MOST_FOR_PREVIEWS = 0.15  # of the time, with a network that is too slow for that
+PREVIEW_BUDGET = 0.2  # seconds; a larger view is refreshed a part at a time
 PREVIEW_TILE = 320
 FIRST_PREVIEW_STEP = 20
 GLIMPSE_SHARE = 0.01  # of the time, at most
@@ -80,7 +81,8 @@ class _Previews:
             parts.sort(key=lambda part: np.abs(np.add(part.start, part.stop) - middle).sum())
             self.view, self.weights_of = view, dict.fromkeys(parts)
         stale = [part for part, step in self.weights_of.items() if step != weights]
-        due = self.last_start + PREVIEW_SECONDS
+        cost = self.last_end - self.last_start
+        due = self.last_start + max(PREVIEW_SECONDS, cost / MOST_FOR_PREVIEWS)
         if None in self.weights_of.values():
             # Fill a new view at once, but leave half of the time to training.
             due = min(due, 2 * self.last_end - self.last_start)

@@ -99,6 +99,11 @@ class Model:
                 f"{tomogram.volume} has {channels} channels, and {self.card.title} takes "
                 f"{self.card.channels}. Give images like those that it trained on."
             )
+        if self.card.in_colour not in (None, tomogram.volume.in_colour):
+            kind = "RGB images" if self.card.in_colour else "separate channels"
+            raise TomoloopError(
+                f"{self.card.title} trained on {kind}. Save {tomogram.volume} that way."
+            )
         resampled = tomogram.at(self.card.voxel_size, self.from_easymode)
         return resampled.standardised() if self.card.normalization == "global_std" else resampled
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.engine.batch import BatchResult, for_each
+from tomoloop.engine.batch import BatchResult, for_each, refuse_existing
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress, Written
 from tomoloop.geometry import Region, Shape, as_shape, as_vector
@@ -41,12 +41,7 @@ def pick(settings: PickSettings) -> Job[BatchResult]:
     def target(source: Source) -> Path:
         return picks_path(settings.output, name_of(source), settings.format)
 
-    if not settings.overwrite and (
-        taken := [path for path in map(target, sources) if path.exists()]
-    ):
-        raise TomoloopError(
-            f"{taken[0]} already exists. Choose another --output, or --overwrite it."
-        )
+    refuse_existing(list(map(target, sources)), settings.overwrite)
 
     def work(source: Source) -> Job[Written]:
         volume = open_source(source).with_voxel_size(settings.override_header_apix)

@@ -53,6 +53,10 @@ class ModelTask:
         )
 
     def trainer(self, keep_latest: bool = False) -> Trainer[Any]:
+        if self.batch_size < self.smallest_batch:
+            raise TomoloopError(
+                f"This network needs a --batch-size of at least {self.smallest_batch}."
+            )
         settings = self.settings.model_copy(update={"steps_per_epoch": self.steps_per_epoch})
         return Trainer(self, settings, self.device, keep_latest)  # type: ignore[arg-type]
 
@@ -80,8 +84,6 @@ class NetworkTask(ModelTask):
         self._compiled = compiled(self.network) if settings.xla else self.network
         # DeepLab pools a crop into one value, which a batch norm cannot take by itself.
         self.smallest_batch = 1 + (getattr(card.network, "decoder", "") == "deeplabv3plus")
-        if self.batch_size < self.smallest_batch:
-            raise TomoloopError("DeepLabV3+ needs a --batch-size of at least 2.")
         self.scored: Region | None = None
         """The part of a training crop that is predicted, if not all."""
         if card.planar and card.crop[0] > 1:

@@ -9,18 +9,24 @@ from qtpy import QtWidgets as qt
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job
+from tomoloop.gui.display import class_layer, picture_layer
 from tomoloop.gui.jobs import Work
-from tomoloop.gui.pages.nuclei_paint import PaintPage
-from tomoloop.gui.pages.standalone import LearnPage, Legend, UsePage, class_layer, picture_layer
+from tomoloop.gui.pages.base import Page
+from tomoloop.gui.pages.standalone import LearnPage, Legend, UsePage
 from tomoloop.gui.widgets import Table, Text, ask_files, row
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import pictures
-from tomoloop.io.pairing import pair
+from tomoloop.io.pairing import candidates
 from tomoloop.io.tables import read_table
+from tomoloop.io.volumes import name_of
 from tomoloop.ops.instances import compare
 from tomoloop.settings.images import NucleiPredictSettings, NucleiSettings, NucleusMasks
 
 MOST_ROWS = 5000
+ADVICE = (
+    "Paint every nucleus in the image, since what is left counts as background. "
+    "Press “Next nucleus” before each. Crop large images first."
+)
 
 
 class NucleiTabs(qt.QTabWidget):
@@ -37,6 +43,36 @@ class NucleiTabs(qt.QTabWidget):
         ):
             self.addTab(page, title)
         self.setCurrentWidget(self.learn)
+
+
+class PaintPage(Page):
+    def __init__(self, workspace: Workspace, learn: LearnPage) -> None:
+        super().__init__(workspace)
+        self.learn, self.painter = learn, workspace.nuclei_painter
+        self.kind = self.spin(
+            "The type of the nucleus that is selected.", 1, 64, self.painter.set_type
+        )
+        self.next = self.button(
+            "Next nucleus",
+            "Take a new number for the brush.",
+            lambda: self.painter.next_nucleus(self.kind.value()),
+        )
+        self.summary = Text()
+        choose = self.button("Image…", "Paint it, or go on with it.", self._open, main=True)
+        self.lay_out(Text(ADVICE), row(choose, self.next, "Type", self.kind), self.summary)
+
+    def refresh(self) -> None:
+        painter = self.painter
+        self.next.setEnabled(painter.painting)
+        self.kind.setEnabled(painter.painting)
+        self.summary.say(
+            f"Painted images: {len(painter.painted())}. Their masks are in {painter.folder}"
+        )
+
+    def _open(self) -> None:
+        if files := ask_files(self, "An image", pictures.PICTURE_SUFFIXES):
+            self.painter.open(files[0], self.kind.value())
+            self.learn.inputs.set_values(self.painter.inputs)
 
 
 class FindPage(UsePage):
@@ -78,7 +114,9 @@ class FindPage(UsePage):
 
         def done(result: Any) -> None:
             written = {one.name: one.paths for one in result.written}
-            self.results = {file: written[file.stem] for file in files if file.stem in written}
+            self.results = {
+                file: written[name_of(file)] for file in files if name_of(file) in written
+            }
             self.image.offer({file.name: file for file in self.results}, None)
             self.state.say(f"The results are in {settings.output}")
             if self.results:
@@ -126,19 +164,15 @@ class FindPage(UsePage):
         """Only masks that are named for the image count, never the one that there is."""
         given = {k: v for k, v in self.learn.inputs.values().items() if k != "images"}
         masks = NucleusMasks.parse(given)
+
+        def named_for_it(items: list[Any]) -> Any:
+            found = [f for f in pictures.find_pictures(items, pictures.MASK_SUFFIXES) if f != file]
+            (fits,) = candidates([name_of(file)], list(map(name_of, found)))
+            return found[fits[0]] if len(fits) == 1 else None
+
         try:
-            instances, types = (
-                pair(
-                    [file],
-                    [f for f in pictures.find_pictures(items, pictures.MASK_SUFFIXES) if f != file],
-                    "mask",
-                    chosen=False,
-                )[0]
-                if items
-                else None
-                for items in (masks.instances, masks.types)
-            )
-            return instances and pictures.read_nuclei(instances, types, shape)
+            instances = named_for_it(masks.instances)
+            return instances and pictures.read_nuclei(instances, named_for_it(masks.types), shape)
         except TomoloopError:
             return None
 

@@ -5,19 +5,19 @@ from typing import Any
 from qtpy import QtWidgets as qt
 
 from tomoloop.events import Job
+from tomoloop.gui.display import class_layer, picture_layer
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.pages.standalone import (
     ConfusionTable,
     LearnPage,
     Legend,
     UsePage,
-    class_layer,
-    picture_layer,
 )
 from tomoloop.gui.widgets import Table, Text, ask_files
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import pictures
 from tomoloop.io.tables import read_table
+from tomoloop.io.volumes import name_of
 from tomoloop.settings.images import PatchPredictSettings, PatchSettings
 
 
@@ -76,9 +76,9 @@ class ClassifyPage(UsePage):
             for path in (path for path in result.paths if path.suffix == ".csv"):
                 labels = dict(read_table(path, ["file", "label"])[0][["file", "label"]].values)
             rows = {
-                (file, maps.get(file.stem)): (file.name, labels.get(str(file), "a map"))
+                (file, maps.get(name_of(file))): (file.name, labels.get(str(file), "a map"))
                 for file in files
-                if str(file) in labels or file.stem in maps
+                if str(file) in labels or name_of(file) in maps
             }
             self.table.fill(("Image", "Class"), rows, None)
             self.state.say(f"The results are in {settings.output}")

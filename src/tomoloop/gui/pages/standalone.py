@@ -3,13 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from napari.layers import Image, Labels
 from qtpy import QtWidgets as qt
 
-from tomoloop.gui.display import label_colours
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.training import TrainingPage
@@ -19,7 +15,6 @@ from tomoloop.gui.widgets import Table, ask_files, ask_folder, row, swatch
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io.confusion import SUFFIX, Confusion
 from tomoloop.io.project.edits import COLOURS
-from tomoloop.io.volume import Volume
 from tomoloop.settings.training import TaskSettings
 
 
@@ -46,7 +41,10 @@ class LearnPage(TrainingPage):
         self.lay_out(
             self.inputs, self.budget, self.workbench, self.controls, self.curves, grow=self.curves
         )
-        self.state.select()
+
+    def refresh(self) -> None:
+        self.state.attempt(self.control.show_saved, self.control.chosen)
+        super().refresh()
 
     def settings(self) -> TaskSettings:
         return self.control.settings(self.options())
@@ -123,18 +121,3 @@ class Legend(qt.QListWidget):
         self.clear()
         for number, name in enumerate(names):
             self.addItem(qt.QListWidgetItem(swatch(COLOURS[number % len(COLOURS)]), name))
-
-
-def picture_layer(picture: Volume, **options: Any) -> Any:
-    options = {"name": picture.name} | options
-    if picture.in_colour:
-        return Image(
-            np.stack([channel[0] for channel in picture.channels], -1), rgb=True, **options
-        )
-    return Image(np.asarray(picture.data[0]), **options)
-
-
-def class_layer(mask: Any, name: str, **options: Any) -> Any:
-    """A class has the same colour in every image."""
-    colours = {value: COLOURS[(value - 1) % len(COLOURS)] for value in range(1, 256)}
-    return Labels(mask, name=name, colormap=label_colours(colours), opacity=0.45, **options)

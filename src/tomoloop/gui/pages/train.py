@@ -1,5 +1,7 @@
 """Training a segmentation model on the project."""
 
+from typing import Any
+
 from tomoloop.gui.pages.training import TrainingPage
 from tomoloop.gui.plots import MetricPlot
 from tomoloop.gui.widgets import row
@@ -31,6 +33,18 @@ class TrainPage(TrainingPage):
         self.shown.offer({"all features": None, **features}, self.shown.currentData())
         self.shown.setVisible(len(features) > 1)
         super().refresh()
+
+    def show_settings(self, values: dict[str, Any]) -> None:
+        """Weights from elsewhere join the project, to be started from."""
+        super().show_settings(values)
+        results, parent = self.workspace.results, None
+        if weights := values.get("weights"):
+            own = {folder: folder.name for folder in self.control.folders()}
+            if (parent := own.get(weights)) is None:
+                results.import_model(weights)
+                parent = results.run
+        self.refresh()
+        self.parent_run.setCurrentIndex(max(0, self.parent_run.findData(parent)))
 
     def settings(self) -> TrainSettings:
         return self.workspace.training.settings(self.options(), self.parent_run.currentData())

@@ -16,6 +16,7 @@ from tomoloop.gui.state import TRAINING
 from tomoloop.gui.widgets import Pictures, Text, folded, row, stack
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io.runs import RunFolder
+from tomoloop.settings.loop import WatchSettings
 from tomoloop.settings.training import TaskSettings, ToolSettings
 
 NEVER_IN_FORM = {"minutes", "output", "resume", *ToolSettings.model_fields}
@@ -53,7 +54,7 @@ class TrainingPage(Page):
         self.abort = self.button(
             "Abort", "End at once. The last epoch is what remains.", control.abort
         )
-        self.resume = self.button("Resume", "Go on to the end of the run's budget.", control.resume)
+        self.resume = self.button("Resume", "Go on to the end of the run's budget.", self._resume)
         self.times = Text()
         buttons = row(self.train, self.pause, self.stop, self.abort, self.resume)
         self.controls = stack(buttons, self.times)
@@ -120,7 +121,11 @@ class TrainingPage(Page):
             "Resume it?"
         )
         if box.question(self, "Resume", question) == box.StandardButton.Yes:
-            self.control.resume(settings.title)
+            self._resume(settings.title)
+
+    def _resume(self, title: str | None = None) -> None:
+        watching = {k: v for k, v in self.options().items() if k in WatchSettings.model_fields}
+        self.control.resume(title, watching)
 
     def _browse(self) -> None:
         self.browser = self.browser or RunBrowser(self)

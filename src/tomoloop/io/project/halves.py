@@ -1,62 +1,25 @@
 """A project's even and odd halves, which are flavours of their tomogram."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tomoloop.errors import TomoloopError
-from tomoloop.events import Job, Notice, Progress
-from tomoloop.geometry import Region
-from tomoloop.io.arrays import Computed, Converted
-from tomoloop.io.halves import Files, find_halves
-from tomoloop.io.pairing import candidates
+from tomoloop.io.arrays import Converted, Voxels, mean_of
+from tomoloop.io.halves import Files
 from tomoloop.io.project import edits
 from tomoloop.io.project.document import ProjectFile, TomogramEntry
 from tomoloop.io.project.folder import Project
+from tomoloop.io.segmentations import OF_HALVES
 from tomoloop.io.training_sets import MAIN
-from tomoloop.io.volume import Volume, require_same_shape
-from tomoloop.io.volumes import open_source, read_volume, write_volume
+from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import read_volume
 
 HALVES = ("even", "odd")
 
 
 def has_halves(entry: TomogramEntry) -> bool:
     return all(half in entry.flavours for half in HALVES)
-
-
-def find_wholes(
-    project: Project, even: Sequence[Path], odd: Sequence[Path]
-) -> Job[dict[Path, Files]]:
-    """The tomogram of each pair of halves. Where the project has none, their mean is saved."""
-    pairs, entries = find_halves(even, odd), project.document.tomograms
-    wholes: dict[Path, Files] = {}
-    for files, fits in zip(
-        pairs, candidates([p.name for p in pairs], [e.name for e in entries]), strict=True
-    ):
-        yield Progress("Adding halves", len(wholes) / len(pairs))
-        first, second = map(open_source, files.sources)
-        require_same_shape(second, first)
-        if len(fits) == 1:
-            require_same_shape(first, project.volume(entries[fits[0]]))
-            whole = project.resolve(entries[fits[0]].file)
-        else:
-            whole = project.folder / "tomograms" / f"{files.name}.mrc"
-            if whole.exists():
-                raise TomoloopError(f"The project already has {whole}. Rename {first}.")
-
-            def mean(part: Region, halves: Any = (first, second)) -> Any:
-                return sum(np.asarray(half.data[part.index], np.float32) for half in halves) / 2
-
-            write_volume(whole, replace(first, data=Computed(first.shape, np.float32, mean)))
-        if wholes.setdefault(whole, files) is not files:
-            raise TomoloopError(
-                f"Both {wholes[whole]} and {files} are named as halves of {whole}. Give one pair."
-            )
-        yield Notice(f"{whole.name} = {files}")
-    return wholes
 
 
 def with_halves(project: Project, wholes: dict[Path, Files]) -> ProjectFile:
@@ -73,8 +36,8 @@ def with_halves(project: Project, wholes: dict[Path, Files]) -> ProjectFile:
     return document
 
 
-def denoiser_inputs(project: Project, teacher: str | None) -> dict[str, list[Volume]]:
-    """The tomograms that have halves, or else single maps. With a `teacher`, those that have that
+def denoiser_inputs(project: Project, teacher: str | None, whole: bool) -> dict[str, list[Volume]]:
+    """The tomograms that have halves, or else `whole` ones. With a `teacher`, those that have that
     flavour, and the flavour as their targets."""
     entries = project.document.tomograms
     if teacher:
@@ -82,7 +45,7 @@ def denoiser_inputs(project: Project, teacher: str | None) -> dict[str, list[Vol
             [e for e in entries if teacher in e.flavours],
             {"data": MAIN, "targets": teacher},
         )
-    elif halved := list(filter(has_halves, entries)):
+    elif not whole and (halved := list(filter(has_halves, entries))):
         chosen, flavours = halved, {half: half for half in HALVES}
     else:
         chosen, flavours = list(entries), {"data": MAIN}
@@ -95,4 +58,12 @@ def _as_shown(project: Project, entry: TomogramEntry, flavour: str) -> Volume:
     volume = project.volume(entry, flavour)
     if not entry.invert:
         return volume
-    return replace(volume, data=Converted(volume.data, np.float32, lambda v: v * -1.0), path=None)
+    return replace(volume, data=Converted(volume.data, np.float32, lambda v: v * -1.0))
+
+
+def denoised_from(project: Project, entry: TomogramEntry, flavour: str | None) -> Voxels:
+    """What a result is compared with. Halves need not be on their tomogram's intensity scale."""
+    stamp = project.volume(entry, flavour).stamp if flavour else None
+    if has_halves(entry) and stamp and stamp.endswith(OF_HALVES):
+        return mean_of([project.volume(entry, half).data for half in HALVES])
+    return project.volume(entry).data

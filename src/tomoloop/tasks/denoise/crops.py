@@ -1,6 +1,7 @@
 """Where a denoiser's training and validation crops lie."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,17 +60,15 @@ class CropSampler:
         for attempt in itertools.count():
             centre = rng.uniform(0, recording.shape)
             if rng.random() < self.specimen and attempt < ATTEMPTS:
-                centre = (
-                    recording.cells[rng.integers(len(recording.cells))] + rng.random(3)
-                ) * CELL
+                cell = recording.cells[rng.integers(len(recording.cells))]
+                centre = (cell + rng.random(3)) * CELL
             region = Region.around(centre, self.size).moved_into(recording.shape)
             if not any((region & held).size for held in recording.held_out):
-                return recording, region
-        raise AssertionError
+                break
+        return recording, region
 
     def hold_out(self, share: float, seed: int) -> list[tuple[Recording, Region]]:
-        """Crops along the tomograms' edges, where they cost training the least. Training never
-        sees a voxel of them."""
+        """Crops of which training never sees a voxel."""
         rng = np.random.default_rng(seed)
         offers = [
             [self._offers(one, share) for one in rng.permutation(np.array(data_set))]
@@ -92,17 +91,23 @@ class CropSampler:
         return [among.draw(rng) for _ in range(MAX_HELD_OUT if held else 0)]
 
     def _offers(self, recording: Recording, share: float) -> list[tuple[Recording, Region]]:
+        """Well-filled ones first, and among them those at an edge, which cost training least."""
         _, rows, columns = np.floor_divide(recording.shape, self.size)
-        if rows < 2 or rows * columns < 4:
+        if rows * columns < 4:
             return []
-        row = []
-        for x in np.arange(min(columns, np.ceil(share * rows * columns))) * self.size[2]:
-            column = Region.of((recording.shape[0], *self.size[1:]), (0, 0, x)).coarsened(CELL)
-            filled = recording.specimen[column.index].sum((1, 2)) + 1e-3
+        offers = []
+        # The last corner is never taken, so that training always has a place.
+        for row, column in list(np.ndindex(rows, columns))[:-1]:
+            y, x = row * self.size[1], column * self.size[2]
+            pillar = Region.of((recording.shape[0], *self.size[1:]), (0, y, x)).coarsened(CELL)
+            filled = recording.specimen[pillar.index].mean((1, 2)) + 1e-6
             z = round(np.average(np.arange(len(filled)), weights=filled) * CELL[0])
-            region = Region.of(self.size, (z - self.size[0] // 2, 0, x))
-            row.append((recording, region.moved_into(recording.shape)))
-        return row
+            region = Region.of(self.size, (z - self.size[0] // 2, y, x)).moved_into(recording.shape)
+            at_edge = row in (0, rows - 1) or column in (0, columns - 1)
+            offers.append((filled.mean(), at_edge, region))
+        enough = max(filled for filled, *_ in offers) / 2
+        offers.sort(key=lambda offer: (offer[0] < enough, not offer[1]))
+        return [(recording, one) for *_, one in offers[: math.ceil(share * rows * columns)]]
 
 
 def _in_turn(lists: Sequence[Sequence[Any]]) -> list[Any]:

@@ -22,8 +22,9 @@ from tomoloop.io import library
 from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
-from tomoloop.io.segmentations import stamp
+from tomoloop.io.segmentations import DENOISED, OF_HALVES, stamp
 from tomoloop.io.volume import Volume
+from tomoloop.io.volumes import read_volume
 from tomoloop.ops.orient import KEEPING_THE_WEDGE
 from tomoloop.settings import ReadSettings
 from tomoloop.settings.denoising import DenoiserChoice
@@ -138,7 +139,14 @@ class Denoiser:
             (first.voxel_size, first.origin, first.first_index, fixes.invert, fixes.rotate_x),
             (len(self.predictor.orientations), self.iterations, tile, defocus),
         )
-        like = replace(first, stamp=stamp(self.model.digest(), recipe, "denoised"))
+        like = replace(
+            first, stamp=stamp(self.model.digest(), recipe, OF_HALVES if volumes[1:] else DENOISED)
+        )
+        if volumes[1:] and path.exists() and not _is_our_result(path):
+            raise TomoloopError(
+                f"{path} is no result of tomoloop's, and may be the whole reconstruction of these "
+                "halves. Choose another --output."
+            )
         if not is_due(path, like, existing):
             return Written(name, (path,), skipped=True)
         with staged(path) as partial, new_mrc(partial, like, np.float32) as output:
@@ -165,3 +173,10 @@ class Denoiser:
                 f"trained at {card.apix:.4g} Å. A model for this voxel size would do better.",
                 warning=True,
             )
+
+
+def _is_our_result(path: Path) -> bool:
+    try:
+        return bool(read_volume(path).stamp)
+    except TomoloopError:
+        return True  # It is unreadable, so replacing it loses nothing.

@@ -38,5 +38,9 @@ def denoise(settings: DenoiseSettings) -> Job[BatchResult]:
 
 
 def defoci_of(names: Sequence[str], settings: DenoiseSettings) -> dict[str, float | None]:
-    known = acquisitions(names, Acquisition(defocus=settings.defocus), settings.table)
+    known = acquisitions(
+        [Path(f"{name}.mrc") for name in names],
+        Acquisition(defocus=settings.defocus),
+        settings.table,
+    )
     return {name: one.defocus for name, one in zip(names, known, strict=True)}

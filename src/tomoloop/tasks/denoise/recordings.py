@@ -14,8 +14,7 @@ from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape
 from tomoloop.io.acquisition import Acquisition, acquisitions
 from tomoloop.io.arrays import Computed, Voxels, fits_in_memory
-from tomoloop.io.halves import Files
-from tomoloop.io.pairing import pair
+from tomoloop.io.halves import Files, find_pairs
 from tomoloop.io.volumes import Source, find_volumes, open_source
 from tomoloop.ops import optics
 from tomoloop.ops.spectra import estimate_tilt_range
@@ -45,7 +44,7 @@ def self_supervised(
 ) -> Job[tuple[list[Recording], list[float]]]:
     """The recordings and, if the CTF is corrected, their defoci."""
     common = Acquisition(tilt_range=settings.tilt_range, defocus=settings.defocus)
-    known = acquisitions([f.name for f in inputs], common, settings.table, settings.tilt_files)
+    known = acquisitions([f.whole for f in inputs], common, settings.table, settings.tilt_files)
     defoci = [one.defocus for one in known if one.defocus and settings.method == "iso"]
     ranges = []
     for files, maps, one in zip(inputs, opened, known, strict=True):
@@ -131,7 +130,9 @@ def _load(
 ) -> Job[list[Recording]]:
     masks: Sequence[Source | None] = [None] * len(inputs)
     if settings.mask:
-        masks = pair([files.sources[0] for files in inputs], find_volumes(settings.mask), "mask")
+        wholes, given = [files.whole for files in inputs], find_volumes(settings.mask)
+        found = dict(find_pairs(wholes, given, "mask", "--data and --mask"))
+        masks = [found[whole] for whole in wholes]
     held = fits_in_memory(sum(2 * len(m.tomograms) * math.prod(m.shape) for m in opened))
     if not held:
         yield Notice("The tomograms stay on disk, which is slower.")

@@ -10,7 +10,7 @@ from tomoloop.events import Job, Progress, run
 from tomoloop.io.arrays import Computed
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
-from tomoloop.io.project.halves import HALVES, has_halves
+from tomoloop.io.project.halves import HALVES, denoised_from, has_halves
 from tomoloop.ops import optics, spectra
 from tomoloop.settings import DenoiseSettings
 from tomoloop.tasks.denoise.denoiser import Denoiser
@@ -45,7 +45,7 @@ def assess(
             found.append(spectra.transform(data, block))
         return found
 
-    raw = project.volume(entry).data
+    raw = denoised_from(project, entry, flavour)
     versions = {"raw": (yield from transforms(raw))}
     if flavour:
         versions["denoised"] = yield from transforms(project.volume(entry, flavour).data)

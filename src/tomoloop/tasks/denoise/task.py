@@ -128,6 +128,11 @@ class DenoisingTask(NetworkTask):
         if not shares:
             return {}
         overall = float(np.mean(list(shares.values())))
+        if self.single_maps:
+            # In finer bands, a map that is its own target rewards keeping the noise.
+            overall = float(
+                np.mean([shares[name] for name in ("coarse", "wedge") if name in shares])
+            )
         if self.method == "distill":
             # A teacher leaves next to nothing in the finest bands, and ratios of that are noise.
             overall = 1 - float(tally[1:, 0].sum() / tally[1:, 1].sum())

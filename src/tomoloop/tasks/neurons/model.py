@@ -18,6 +18,7 @@ from tomoloop.ops.trees import NAMES, QUANTILES, Tree, columns_of
 from tomoloop.settings.neurons import GraphArchitecture, Neurites, NodeFeature
 from tomoloop.tasks.classification import probabilities
 
+ROUNDING = 1e-4  # a feature that varies less is constant
 LIMIT = 8.0  # of a scaled feature
 
 # From the numbers of features and of classes to a module, or the module itself.
@@ -32,6 +33,8 @@ class NeuronCard(Document):
     neurites: Neurites
     features: list[NodeFeature]
     arch: GraphArchitecture | Literal["own"]
+    absolute: bool
+    """Whether positions are the files' own, as when some neuron in training had no soma."""
     centre: list[float]
     scale: list[float]
 
@@ -42,11 +45,11 @@ def fit_scaler(trees: Sequence[Tree], features: Sequence[str], kind: str) -> dic
     )
     least, low, median, high, most = np.percentile(values, (0, 25, 50, 75, 100), axis=0)
     centre, scale = (
-        (median, np.where(high > low, high - low, most - least))
+        (median, np.where(high - low > ROUNDING, high - low, most - least))
         if kind == "robust"
         else (least, most - least)
     )
-    return {"centre": centre.tolist(), "scale": np.where(scale > 0, scale, 1).tolist()}
+    return {"centre": centre.tolist(), "scale": np.where(scale > ROUNDING, scale, 1).tolist()}
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class NeuronModel:
         from torch_geometric.data import Batch, Data
 
         graphs, columns = [], columns_of(self.card.features)
-        centre, scale = np.float32([self.card.centre, self.card.scale])
+        centre, scale = np.array([self.card.centre, self.card.scale], np.float32)
         for tree in trees:
             x = ((tree.features[:, columns] - centre) / scale).clip(-LIMIT, LIMIT)
             edges = np.stack([np.arange(len(x)), tree.parents])
@@ -105,11 +108,17 @@ class NeuronModel:
 
     @torch.no_grad()
     def classify(self, tree: Tree) -> NDArray[np.float32]:
-        return probabilities(self.network.eval()(self.batch([tree])))[0].cpu().numpy()
+        return (
+            probabilities(self.network.eval()(self.batch([tree.positioned(self.card.absolute)])))[0]
+            .cpu()
+            .numpy()
+        )
 
     @torch.no_grad()
     def attention(self, tree: Tree) -> NDArray[np.float32]:
-        return np.asarray(self.network.eval().attention(self.batch([tree])).cpu())
+        return np.asarray(
+            self.network.eval().attention(self.batch([tree.positioned(self.card.absolute)])).cpu()
+        )
 
 
 def _summary(x: NDArray[np.float32]) -> NDArray[np.floating]:

@@ -14,6 +14,7 @@ from tomoloop.io.confusion import Confusion
 from tomoloop.io.documents import write_table
 from tomoloop.io.morphologies import Listed, read_neuron_table
 from tomoloop.io.runs import RunFolder
+from tomoloop.settings.base import flag
 from tomoloop.settings.neurons import (
     CrossValidateSettings,
     NeuronSettings,
@@ -75,9 +76,16 @@ def trainer_for(
     classes = require_classes([one.label for one in listed], settings.table)
 
     parent = NeuronModel.load(start, own) if start else None
+    for name in settings.changed("neurites", "features", "arch") if parent else ():
+        if parent and getattr(settings, name) != getattr(parent.card, name):
+            raise TomoloopError(
+                f"Fine-tuning cannot change {flag(name)}. Leave out that or --weights."
+            )
     trees = yield from read_trees(
         [one.file for one in listed], parent.card.neurites if parent else settings.neurites
     )
+    absolute = parent.card.absolute if parent else not all(tree.has_soma for tree in trees)
+    trees = [tree.positioned(absolute) for tree in trees]
     training, validation = (
         [
             (tree, classes.index(one.label))
@@ -109,6 +117,7 @@ def trainer_for(
             neurites=settings.neurites,
             features=features,
             arch=arch,
+            absolute=absolute,
             **scaler,
         )
         model = NeuronModel.new(card, own)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Job, Progress
+from tomoloop.events import Job, Notice, Progress
 from tomoloop.io.documents import write_table
-from tomoloop.io.pictures import classes_in, find_masks, find_pictures, read_nuclei
+from tomoloop.io.pictures import MASK_SUFFIXES, classes_in, find_masks, find_pictures, read_nuclei
 from tomoloop.ops.instances import Matches, compare
 from tomoloop.settings.images import NucleiEvaluateSettings
 
@@ -49,20 +51,36 @@ def evaluate(settings: NucleiEvaluateSettings) -> Job[NucleiScores]:
     typed: Any = (
         find_masks(images, settings.types, "type mask") if settings.types else [None] * len(files)
     )
-    totals: dict[int, Matches] = defaultdict(Matches)
-    names: dict[int, str] = {}
-    for number, (file, stem, instances, types) in enumerate(
-        zip(files, stems, numbered, typed, strict=True)
-    ):
+    yield Notice(f"{files[0]} + {numbered[0]}" + ", and so on." * (len(files) > 1))
+    if spare := len(find_pictures(settings.instances, MASK_SUFFIXES)) - len(files):
+        yield Notice(f"Images scored: {len(files)}. Masks without a prediction: {spare}.", True)
+    overall, by_type, comparable = Matches(), defaultdict[str, Matches](Matches), True
+    for number, (file, stem) in enumerate(zip(files, stems, strict=True)):
         yield Progress("Scoring", number / len(files))
-        own_types = stem.with_name(f"{stem.name}__types.tif")
-        found, found_types = read_nuclei(file, own_types if own_types.exists() else None, ())
-        names |= dict(enumerate(classes_in(own_types), 1)) if own_types.exists() else {}
-        true, true_types = read_nuclei(instances, types, found.shape)
-        for kind, matches in compare(true, found, true_types, found_types).items():
-            totals[kind] += matches
-    overall = totals.pop(0)
-    scores = NucleiScores(overall, {names.get(k, f"type_{k}"): totals[k] for k in sorted(totals)})
+        own = stem.with_name(f"{stem.name}__types.tif")
+        found, found_types = read_nuclei(file, own if own.exists() else None, ())
+        true, true_types = read_nuclei(numbered[number], typed[number], found.shape)
+        names: list[str] = []
+        if true_types is not None and found_types is not None:
+            names = classes_in(own) or settings.type_names(
+                int(max(found_types.max(), true_types.max()))
+            )
+            true_names = settings.type_names(int(true_types.max()), names)
+            comparable &= set(true_names) <= set(names)
+            true_types = np.array(
+                [0, *(names.index(n) + 1 if n in names else 0 for n in true_names)]
+            )[true_types]
+        matches = compare(true, found, true_types, found_types)
+        overall += matches.pop(0)
+        for kind, one in matches.items():
+            by_type[names[kind - 1]] += one
+    if not comparable:
+        yield Notice(
+            "Types are not scored, since the masks have some that the model lacks. Give each "
+            "value one of the model's names, with --classes.",
+            warning=True,
+        )
+    scores = NucleiScores(overall, dict(sorted(by_type.items())) if comparable else {})
     if settings.output:
         write_table(settings.output / "evaluation.csv", scores.rows())
     return scores

@@ -13,7 +13,8 @@ from tomoloop.engine.devices import choose_device
 from tomoloop.events import Job, Written
 from tomoloop.geometry import Region
 from tomoloop.io.documents import write_table
-from tomoloop.io.pictures import find_pictures, read_picture, write_mask
+from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
+from tomoloop.io.segmentations import stamp
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source, name_of, require_distinct_names
 from tomoloop.ops import flows, instances
@@ -89,14 +90,19 @@ def predict(settings: NucleiPredictSettings) -> Job[BatchResult]:
     require_distinct_names(sources)
     protect_inputs(sources, list(outputs))
     finder = Finder((yield from Model.load(settings.model, "nuclei")), settings)
+    digest = finder.model.digest()
 
     def work(source: Source) -> Job[Written]:
         numbered, typed, table = paths = result_paths(settings.output, name_of(source))
         # The table is written last, so masks without one are from a run that was cut short.
+        picture = read_picture(source)
+        made = stamp(digest, (picture.fingerprint(), settings.tta, finder.min_area))
+        if table.exists() and stamp_in(numbered) == made:
+            return Written(picture.name, paths, skipped=True)
         refuse_existing([table], settings.overwrite)
-        found = yield from finder.find(read_picture(source))
+        found = yield from finder.find(picture)
         table.unlink(missing_ok=True)
-        write_mask(numbered, found.instances)
+        write_mask(numbered, found.instances, stamp=made)
         write_mask(typed, found.types, found.classes)
         write_table(table, found.rows(), COLUMNS)
         return Written(name_of(source), paths)

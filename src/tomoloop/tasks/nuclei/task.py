@@ -35,6 +35,7 @@ class Slide:
     """(channels, 1, y, x), normalised."""
     masks: NDArray[np.int32]
     """(2, 1, y, x): instances, and types from 1, where 0 in a nucleus is unknown."""
+    in_colour: bool
 
     def read(self, region: Region, scored: Region | None = None) -> tuple[Tensor, Tensor]:
         inside = region & Region.of(self.image.shape[1:])

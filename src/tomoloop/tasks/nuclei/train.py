@@ -46,7 +46,11 @@ def trainer_for(settings: NucleiSettings) -> Job[Trainer[Any]]:
         quick = device.handle.type == "cpu" and not (settings.encoder or settings.depth or parent)
         crop = as_shape(np.minimum(shape, CROP)) if quick else None
         areas = np.concatenate([measure(slide.masks[0, 0])[0] for slide in slides])
-        described = {"features": types, "min_area": int(SMALLEST_SHARE * np.median(areas)) + 1}
+        described = {
+            "features": types,
+            "in_colour": slides[0].in_colour,
+            "min_area": int(SMALLEST_SHARE * np.median(areas)) + 1,
+        }
         model = new_model(
             settings,
             device,
@@ -58,11 +62,11 @@ def trainer_for(settings: NucleiSettings) -> Job[Trainer[Any]]:
             **described,
         )
     held = groups.hold_out(
-        groups.source_images([slide.name for slide in slides]),
+        groups.source_images([slide.name for slide in slides], settings.split),
         settings.validation,
         settings.split_seed,
     )
-    yield groups.describe_split("Images", held, settings.validation)
+    yield groups.describe_split("Images", held, settings.validation, groups.BY_FILE)
     sides = (
         [s for s, out in zip(slides, held, strict=True) if out == side] for side in (False, True)
     )
@@ -85,10 +89,12 @@ def _load(settings: NucleiSettings) -> Job[tuple[list[Slide], list[str]]]:
         yield Progress("Reading images", len(slides) / len(images))
         picture = read_picture(source)
         image = Tomogram(picture, ReadSettings()).standardised().read(Region.of(picture.shape))
-        if slides and len(image) != len(slides[0].image):
+        if slides and (len(image), picture.in_colour) != (
+            len(slides[0].image),
+            slides[0].in_colour,
+        ):
             raise TomoloopError(
-                f"{source} has {len(image)} channels, and {images[0]} has {len(slides[0].image)}. "
-                "Train on one kind."
+                f"{source} has other channels than {images[0]}. Train on one kind of image."
             )
         numbers, kinds = read_nuclei(instances, types, picture.shape)
         if kinds is not None and kinds.max() > MOST_TYPES:
@@ -102,6 +108,7 @@ def _load(settings: NucleiSettings) -> Job[tuple[list[Slide], list[str]]]:
                 picture.name,
                 image.half().numpy(),
                 np.stack([numbers, agreed], dtype=np.int32)[:, None],
+                picture.in_colour,
             )
         )
     if not any(slide.masks[0].any() for slide in slides):
@@ -110,7 +117,9 @@ def _load(settings: NucleiSettings) -> Job[tuple[list[Slide], list[str]]]:
         for slide in slides:
             slide.masks[1] = slide.masks[0] > 0
         return slides, ["nucleus"]
-    names = [settings.classes.get(value, f"type_{value}") for value in range(1, count + 1)]
-    if len(set(names)) < len(names):
-        raise TomoloopError("--classes gives two types one name. Name each value by itself.")
-    return slides, names
+    names = settings.type_names(count)
+    distinct = list(dict.fromkeys(names))
+    merged = np.array([0, *(distinct.index(name) + 1 for name in names)])
+    for slide in slides:
+        slide.masks[1] = merged[slide.masks[1]]
+    return slides, distinct

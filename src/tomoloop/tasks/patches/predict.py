@@ -14,7 +14,8 @@ from tomoloop.events import Job, Progress, Written
 from tomoloop.io.confusion import Confusion
 from tomoloop.io.documents import write_table
 from tomoloop.io.models import ModelCard
-from tomoloop.io.pictures import find_pictures, read_picture, write_mask
+from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
+from tomoloop.io.segmentations import stamp
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source, name_of, require_distinct_names
 from tomoloop.networks.layers import for_prediction
@@ -32,6 +33,7 @@ class PatchClassifier:
     card: ModelCard
     network: Any
     device: Device
+    digest: str
 
     @classmethod
     def load(cls, settings: PatchPredictSettings | PatchEvaluateSettings) -> Job["PatchClassifier"]:
@@ -39,7 +41,7 @@ class PatchClassifier:
             (yield from Model.load(settings.model, "patches")),
             choose_device(settings.gpu),
         )
-        return cls(model.card, device.place(for_prediction(model.network)), device)
+        return cls(model.card, device.place(for_prediction(model.network)), device, model.digest())
 
     def is_large(self, picture: Volume) -> bool:
         return bool(np.greater(picture.shape, np.multiply(self.card.patch_size or 0, 2)).any())
@@ -86,18 +88,20 @@ def predict(settings: PatchPredictSettings) -> Job[BatchResult]:
     def work(source: Source) -> Job[Written]:
         picture, path = read_picture(source), settings.output / f"{name_of(source)}__classes.tif"
         if not classifier.is_large(picture):
-            refuse_existing([table], settings.overwrite)
             rows.append(prediction_row(source, classes, classifier.classify(picture)))
             return Written(picture.name, ())
         require_distinct_names([*mapped, source])
         protect_inputs(sources, [path])
-        refuse_existing([path], settings.overwrite)
-        write_mask(path, (yield from classifier.map(picture, settings.overlap)), classes)
+        made = stamp(classifier.digest, (picture.fingerprint(), settings.overlap))
+        if not (done := stamp_in(path) == made):
+            refuse_existing([path], settings.overwrite)
+            write_mask(path, (yield from classifier.map(picture, settings.overlap)), classes, made)
         mapped.append(source)
-        return Written(picture.name, (path,))
+        return Written(picture.name, (path,), skipped=done)
 
     result = yield from for_each(sources, name_of, work)
     if rows:
+        refuse_existing([table], settings.overwrite)
         write_table(table, rows)
         result.written.append(Written(TABLE, (table,)))
         yield result.written[-1]

@@ -32,8 +32,8 @@ def find_labelled(folders: Sequence[Any]) -> list[tuple[Source, str]]:
 def pixels(picture: Volume, card: ModelCard) -> Tensor:
     """(channels, y, x), as stored. A blank patch of a colour image is saved like a grey one."""
     channels = picture.channels or (picture.data,) * (3 if card.in_colour else 1)
-    if len(channels) != card.channels or (card.in_colour and channels[0].dtype != np.uint8):
-        kind = "8-bit colour" if card.in_colour else f"{card.channels} channels"
+    if len(channels) != card.channels or (picture.channels and picture.in_colour != card.in_colour):
+        kind = "RGB images" if card.in_colour else f"{card.channels} channels"
         raise TomoloopError(
             f"{card.title} takes {kind}, which {picture} does not have. Give images like its "
             "others."

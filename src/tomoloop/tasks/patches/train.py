@@ -129,15 +129,12 @@ def trainer_for(settings: PatchSettings) -> Job[Trainer[Any]]:
         )
     images = torch.cat([prepared(pixels(p, model.card)[None], model.card).half() for p in pictures])
     names = [picture.name for picture in pictures]
-    held = groups.hold_out(
-        groups.source_images(names), settings.validation, settings.split_seed, labels
-    )
-    if not any(held):
+    sources = groups.source_images(names, settings.split)
+    if len(set(zip(sources, labels, strict=True))) == len(classes):
         # Names such as cat_1 and dog_1 tell the class, not a source.
-        held = groups.hold_out(
-            list(map(str, pictures)), settings.validation, settings.split_seed, labels
-        )
-    yield groups.describe_split("Patches", held, settings.validation)
+        sources = groups.source_images(names, "file")
+    held = groups.hold_out(sources, settings.validation, settings.split_seed, labels)
+    yield groups.describe_split("Patches", held, settings.validation, groups.BY_FILE)
     patches = Batch(images, torch.tensor([classes.index(label) for label in labels]), names)
     task = PatchTask(model, settings, device, patches, held)
     yield task.describe(", ".join(classes))

@@ -75,6 +75,7 @@ class Split(Document):
         trained, held = set(self.training), set(self.validation)
         features = {f for box in boxes for f in box.features if box.voxels_of(f)}
         names = {box.tomogram for box in boxes}
+        seen = {key.source for key in trained if isinstance(key, Place)}
         wanted = math.ceil(share * len(names) - 1e-9)
         training, validation = list(boxes), list[IndexedExample]()
         known = {box.tomogram for box in boxes if box.key in held}
@@ -85,6 +86,7 @@ class Split(Document):
             rest = [box for box in training if box.tomogram != name]
             if (
                 len({box.tomogram for box in validation}) < wanted
+                and name not in seen
                 and not any(box.key in trained for box in own)
                 and any(box.voxels_of(f) for box in own for f in features)
                 and all(any(box.voxels_of(f) for box in rest) for f in features)

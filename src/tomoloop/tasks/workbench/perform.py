@@ -1,9 +1,11 @@
 """Training or, if the settings ask for one of the workbench's tools, that instead."""
 
 import threading
+from contextlib import closing
 from typing import Any
 
 from tomoloop.engine.loop import Trainer
+from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice
 from tomoloop.settings.training import ToolSettings
 from tomoloop.tasks.workbench import patches
@@ -17,6 +19,16 @@ def perform(
     trainer = yield from building
     if tools.trains:
         return (yield from trainer.run(stop))
+    with closing(job := _use(trainer, tools)):
+        try:
+            while not (stop and stop.is_set()):
+                yield next(job)
+        except StopIteration as end:
+            return end.value
+    raise TomoloopError("Cancelled.")
+
+
+def _use(trainer: Trainer[Any], tools: ToolSettings) -> Job[Any]:
     task: Any = trainer.task
     folder, voxel_size = trainer.folder.path, getattr(task.model.card, "voxel_size", None)
     result: Any = None
