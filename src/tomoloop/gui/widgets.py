@@ -115,7 +115,7 @@ class Table(qt.QTableWidget):
 class Pictures(qt.QWidget):
     """A column of small RGB pictures with captions. It takes no room while it has none."""
 
-    EDGE = 84
+    EDGE = 70
 
     def __init__(self, captions: Sequence[str]) -> None:
         super().__init__()

@@ -66,6 +66,10 @@ EASYMODE_NETWORKS = {
 DEFAULT_FOR_DEVICE = {"cpu": "small", "mps": "medium", "cuda": "large"}
 
 
+def arch_for(settings: DesignSettings, device_type: str) -> str:
+    return DEFAULT_FOR_DEVICE[device_type] if settings.arch == "auto" else settings.arch
+
+
 @dataclass(frozen=True)
 class Data:
     """What a network is planned for."""

@@ -36,11 +36,7 @@ def new_model(
         spec = parent.card.network.model_copy(update={"out_channels": data.outputs})
         crop = plan.fit_crop(settings.size or crop or parent.card.crop, spec)
     else:
-        arch = (
-            plan.DEFAULT_FOR_DEVICE[device.handle.type]
-            if settings.arch == "auto"
-            else settings.arch
-        )
+        arch = plan.arch_for(settings, device.handle.type)
         crop, spec = plan.plan(settings, arch, data, presets, settings.size or crop)
         if task == "denoise" and arch in plan.EASYMODE_NETWORKS:
             spec = spec.model_copy(update={"denoiser": True})

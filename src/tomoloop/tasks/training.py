@@ -1,9 +1,10 @@
 """What the training of all tasks has in common."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from tomoloop.geometry import Region, Shape, format_shape
 from tomoloop.io.runs import RunFolder
 from tomoloop.networks import plan
 from tomoloop.networks.layers import evaluating
-from tomoloop.settings.networks import EncoderSpec, UNetSpec
+from tomoloop.settings.networks import EncoderSpec
 from tomoloop.settings.training import TaskSettings
 from tomoloop.tasks.cards import presets_for
 from tomoloop.tasks.model import Model
@@ -26,6 +27,18 @@ from tomoloop.tasks.workbench.check import NetworkReport, check
 FINE_TUNING_RATE = 0.3  # of the usual
 
 Chosen = TypeVar("Chosen", bound=TaskSettings)
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    """(batch, channels, z, y, x)"""
+    labels: Tensor
+    """(batch, features, z, y, x), or one class for each image."""
+    sources: Sequence[str]
+
+    def first(self, count: int) -> "Batch":
+        """All of it, for a count of 0."""
+        return Batch._make(part[: count or None] for part in self)
 
 
 class ModelTask:
@@ -115,20 +128,22 @@ class NetworkTask(ModelTask):
         )
 
 
+def is_easymodes(settings: Any, parent: Model | None) -> bool:
+    return parent.from_easymode if parent else settings.arch in plan.EASYMODE_NETWORKS
+
+
 def prepare(settings: Chosen, task: str) -> Job[tuple[Chosen, Device, Model | None]]:
     """The settings in force, the device, and the model that training starts from, if any."""
     settings, device, start = begin(settings)
     parent = (yield from Model.load(start, task)) if start else None
-    arch, encoder = getattr(settings, "arch", ""), getattr(settings, "encoder", None)
-    if (
-        parent.from_easymode if parent else arch in plan.EASYMODE_NETWORKS
-    ) and device.handle.type == "cpu":
+    theirs = is_easymodes(settings, parent)
+    if theirs and device.handle.type == "cpu":
         # oneDNN's bfloat16 gradients are wrong at a level two cells deep, as theirs can be.
         device = replace(device, training_dtype=torch.float32)
     ours = (
-        isinstance(parent.card.network, UNetSpec)
+        parent.card.network.family == "unet"
         if parent
-        else not (encoder or arch in plan.EASYMODE_NETWORKS)
+        else not (theirs or getattr(settings, "encoder", None))
     )
     return with_optimiser(settings, "muon" if ours else "adamw"), device, parent
 

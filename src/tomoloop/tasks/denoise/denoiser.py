@@ -142,7 +142,7 @@ class Denoiser:
         like = replace(
             first, stamp=stamp(self.model.digest(), recipe, OF_HALVES if volumes[1:] else DENOISED)
         )
-        if volumes[1:] and path.exists() and not _is_our_result(path):
+        if volumes[1:] and path.exists() and not read_volume(path).stamp:
             raise TomoloopError(
                 f"{path} is no result of tomoloop's, and may be the whole reconstruction of these "
                 "halves. Choose another --output."
@@ -173,10 +173,3 @@ class Denoiser:
                 f"trained at {card.apix:.4g} Å. A model for this voxel size would do better.",
                 warning=True,
             )
-
-
-def _is_our_result(path: Path) -> bool:
-    try:
-        return bool(read_volume(path).stamp)
-    except TomoloopError:
-        return True  # It is unreadable, so replacing it loses nothing.

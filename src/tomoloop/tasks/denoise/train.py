@@ -96,7 +96,7 @@ def _model(
             f"{thinnest.volume} is {format_shape(thinnest.shape)}, too thin to have its wedge "
             "filled. Use --method n2n."
         )
-    arch = plan.DEFAULT_FOR_DEVICE[device.handle.type] if settings.arch == "auto" else settings.arch
+    arch = plan.arch_for(settings, device.handle.type)
     usual = plan.DENOISER_PRESETS[arch].crop if arch in plan.DENOISER_PRESETS else EASYMODE_CROP
     crop = np.minimum(parent.card.crop if parent else usual, min(smallest) if turns else smallest)
     if settings.depth:

@@ -18,8 +18,7 @@ from tomoloop.ops import flows, instances, losses
 from tomoloop.ops.augment import Dice, augment
 from tomoloop.settings.images import NucleiSettings
 from tomoloop.tasks.model import Model
-from tomoloop.tasks.segment.crops import Batch
-from tomoloop.tasks.training import NetworkTask
+from tomoloop.tasks.training import Batch, NetworkTask
 from tomoloop.tasks.workbench.pictures import Patch
 
 FLOW_SCALE = 5.0  # the length of a predicted flow
@@ -137,7 +136,7 @@ class NucleiTask(NetworkTask):
         return {"precision": precision.item(), "recall": recall.item(), **quality}
 
     def patches(self, batch: Batch, predicted: int = 0) -> list[Patch]:
-        images, masks, sources = Batch._make(part[: predicted or None] for part in batch)
+        images, masks, sources = batch.first(predicted)
         found: Any = [()] * len(sources)
         if predicted:
             found = (

@@ -23,8 +23,7 @@ from tomoloop.tasks.cards import new_model
 from tomoloop.tasks.classification import Scorer, probabilities, require_classes
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.patches.reading import find_labelled, pixels, prepared
-from tomoloop.tasks.segment.crops import Batch
-from tomoloop.tasks.training import NetworkTask, prepare
+from tomoloop.tasks.training import Batch, NetworkTask, prepare
 from tomoloop.tasks.workbench.perform import perform
 from tomoloop.tasks.workbench.pictures import Patch
 
@@ -67,7 +66,7 @@ class PatchTask(NetworkTask):
 
     def patches(self, batch: Batch, predicted: int = 0) -> list[Patch]:
         """A class shows as a mask that covers the patch."""
-        images, labels, sources = Batch._make(part[: predicted or None] for part in batch)
+        images, labels, sources = batch.first(predicted)
         found: Any = (
             probabilities(self.infer(images)).argmax(1) if predicted else [None] * len(sources)
         )

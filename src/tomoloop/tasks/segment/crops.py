@@ -1,7 +1,6 @@
 """Random training crops and fixed validation patches."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,17 +14,10 @@ from tomoloop.io.labels import IGNORE
 from tomoloop.ops.augment import Dice
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.anchors import Anchors, IndexedExample
+from tomoloop.tasks.training import Batch
 
 JITTER = 0.4  # how far an anchor may lie from a crop's middle, in crop lengths
 VALIDATION_CROPS = 48  # validation takes as many voxels as this many crops, at most
-
-
-class Batch(NamedTuple):
-    images: Tensor
-    """(batch, channels, z, y, x)"""
-    labels: Tensor
-    """(batch, features, z, y, x)"""
-    sources: Sequence[str]
 
 
 class Pool:

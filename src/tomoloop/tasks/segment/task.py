@@ -17,9 +17,9 @@ from tomoloop.settings import TrainSettings
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.anchors import IndexedExample
-from tomoloop.tasks.segment.crops import Batch, CropSampler, validation_patches
+from tomoloop.tasks.segment.crops import CropSampler, validation_patches
 from tomoloop.tasks.segment.examples import typical_shape
-from tomoloop.tasks.training import NetworkTask
+from tomoloop.tasks.training import Batch, NetworkTask
 from tomoloop.tasks.workbench.pictures import Patch
 
 
@@ -106,7 +106,7 @@ class SegmentationTask(NetworkTask):
 
     def patches(self, batch: Batch, predicted: int = 0) -> list[Patch]:
         """All of a batch or, with their predictions, the first few."""
-        images, labels, sources = Batch._make(part[: predicted or None] for part in batch)
+        images, labels, sources = batch.first(predicted)
         found: Any = [None] * len(sources)
         if predicted:
             found = (

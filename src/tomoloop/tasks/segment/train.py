@@ -21,7 +21,7 @@ from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.segment.examples import Examples, load_examples, typical_shape
 from tomoloop.tasks.segment.task import SegmentationTask
-from tomoloop.tasks.training import prepare
+from tomoloop.tasks.training import is_easymodes, prepare
 from tomoloop.tasks.workbench.perform import perform
 
 
@@ -101,7 +101,7 @@ def _new_model(
         raise TomoloopError(
             f"With --exclusive, {LABEL_MAP} names the label map. Rename that feature."
         )
-    theirs = parent.from_easymode if parent else settings.arch in plan.EASYMODE_NETWORKS
+    theirs = is_easymodes(settings, parent)
     flat = bool(settings.encoder) or (box[0] == 1 and not theirs)
     slices = {"auto": 1 if flat else None, "2d": 1, "2.5d": settings.slices, "3d": None}
     voxel_size = examples.voxel_size
