@@ -36,7 +36,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[gui,neurons,dev]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[gui,neurons,slurm,zarr,dev]"
 	touch $@
 
 $(ENCODERS)/.installed: pyproject.toml
