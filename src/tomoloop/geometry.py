@@ -62,6 +62,10 @@ class Region:
     def __and__(self, other: "Region") -> "Region":
         return Region.between(map(max, self.start, other.start), map(min, self.stop, other.stop))
 
+    def __or__(self, other: "Region") -> "Region":
+        """The smallest region that holds both."""
+        return Region.between(map(min, self.start, other.start), map(max, self.stop, other.stop))
+
     def within(self, outer: "Region") -> "Region":
         """The same voxels, counted from the first corner of `outer`."""
         return Region.of(self.shape, np.subtract(self.start, outer.start))

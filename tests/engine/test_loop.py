@@ -26,12 +26,13 @@ class SetClassifier:
             nn.Linear(2, 16, bias=False), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 1)
         )
         self.encoder = self.network[:1]
-        self.count, self.saved, self.spoil = 8, [], lambda: 0
+        self.batch_size, self.saved, self.spoil = 8, [], lambda: 0
 
-    def training_batch(self, rng):
+    def training_batch(self, rngs):
         return [
             (torch.tensor(rng.normal(y, 1, (rng.integers(3, 9), 2))).float(), y)
-            for y in rng.choice([-1, 1], self.count)
+            for rng in rngs
+            for y in rng.choice([-1, 1], 1)
         ]
 
     def validation_batches(self):
@@ -53,8 +54,8 @@ class SetClassifier:
         return {"accuracy": (tally[1] / tally[2]).item()}
 
     def shrink(self):
-        self.count //= 2
-        return f"batches of {self.count}" if self.count else None
+        self.batch_size //= 2
+        return f"batches of {self.batch_size}" if self.batch_size else None
 
     def save(self, weights):
         self.saved.append(weights)
@@ -129,7 +130,7 @@ def test_a_nan_loss_stops_the_run_and_spares_the_weights(heard):
 
 def test_running_out_of_memory_shrinks_the_batch(heard):
     task = SetClassifier()
-    task.spoil = lambda: torch.empty(2**60, dtype=torch.uint8) if task.count > 2 else 0
+    task.spoil = lambda: torch.empty(2**60, dtype=torch.uint8) if task.batch_size > 2 else 0
     assert heard.run(start(task, epochs=1)).completed
     assert "Out of memory: batches of 2" in heard.text
 
@@ -142,7 +143,7 @@ def test_one_folder_takes_one_process(heard):
     first.close()
 
 
-@pytest.mark.parametrize("wanted", ["97", "0,1", "tpu"])
+@pytest.mark.parametrize("wanted", ["97", "96,97", "cpu,0", "tpu", ""])
 def test_an_absent_device_is_an_error(wanted):
     with pytest.raises(TomoloopError, match=f"--gpu {wanted}.*cpu"):
         choose_device(wanted)
@@ -177,7 +178,7 @@ def test_checkpoints_are_periodic_and_few(heard):
 
 def with_losses(losses, score=1.0):
     """A task whose epochs report these (training, validation) losses."""
-    task, values = SetClassifier(), iter(value for pair in losses for value in reversed(pair))
+    task, values = SetClassifier(), iter(value for pair in losses for value in pair)
     task.metrics = lambda tally: {"loss": next(values), "accuracy": score}
     return task
 

@@ -14,7 +14,7 @@ KINDS = [n for n, f in VolumeAugmentSettings.model_fields.items() if f.annotatio
 def only(images, seed=0, labels=None, **chosen):
     settings = VolumeAugmentSettings.parse(dict.fromkeys(KINDS, "off") | chosen)
     labels = (images[:, :1] > 0).byte() if labels is None else labels
-    dice = Dice(settings, len(images), np.random.default_rng(seed))
+    dice = Dice(settings, np.random.default_rng(seed).spawn(len(images)))
     return augment(images.clone(), labels, settings, dice)
 
 

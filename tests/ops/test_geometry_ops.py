@@ -70,7 +70,7 @@ def test_labels_follow_their_image_and_a_sheet_stays_level(shape, rng):
     settings = VolumeAugmentSettings()
     labels = torch.zeros(32, 1, *shape, dtype=torch.uint8)
     labels[:, :, shape[0] // 4 : shape[0] // 2, 4:20, 2:] = 1
-    images, moved = augment(labels * 10.0, labels.clone(), settings, Dice(settings, 32, rng))
+    images, moved = augment(labels * 10.0, labels.clone(), settings, Dice(settings, rng.spawn(32)))
     known = moved != 2
     assert ((images > 5) == (moved == 1))[known].float().mean() > 0.99
     assert ((moved == 1).any(4).any(3).sum(2) < 0.7 * shape[0]).all()

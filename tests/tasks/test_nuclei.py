@@ -118,7 +118,7 @@ def test_flow_targets_follow_the_augmented_masks(nuclei_folders):
     task = run(
         trainer_for(NucleiSettings.parse(nuclei_folders | BRIEF | options)), lambda _: None
     ).task
-    batch = task.training_batch(np.random.default_rng(0))
+    batch = task.training_batch(np.random.default_rng(0).spawn(task.batch_size))
     numbers = batch.labels[:, 0, 0]
     assert (batch.images[:, 0, 0][numbers > 0].mean() + 0.8) < batch.images[:, 0, 0][
         numbers == 0

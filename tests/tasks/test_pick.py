@@ -202,7 +202,7 @@ def test_refusals(save):
     tomoloop.pick("a", source, "out")
     for feature, options, message in [
         ("b", {}, "Choose from: a"),
-        ("a", {}, "already exists"),
+        ("a", {"threshold": 0.4}, "already exists"),
         ("a", {"overwrite": True, "spacing": 100}, "--override-header-apix"),
         ("a", {"overwrite": True, "format": "relion4", "override_header_apix": 10}, "--tilt-apix"),
     ]:

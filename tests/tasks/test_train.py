@@ -109,7 +109,7 @@ def test_validation_shares_no_voxel_with_training_even_where_boxes_overlap(heard
     )
     settings = TrainSettings(title="a", augment=False)
     sampler = CropSampler(training, ["a"], settings, (16, 16, 16), None)
-    images, labels, _ = sampler.batch(Dice(settings, 300, rng))
+    images, labels, _ = sampler.batch(Dice(settings, rng.spawn(300)))
     assert len(validation) == 3
     assert not torch.isin(images, held_out).any()
     assert (labels[images == 0] == 2).all()
@@ -137,7 +137,7 @@ def test_crops_oversample_foreground_and_mix_flavours(heard, rng):
     boxes = [IndexedExample.of(example) for example in load(heard, folder).items]
     settings = TrainSettings(title="a")
     images, crops, _ = CropSampler(boxes, ["a"], settings, (8, 8, 8), None).batch(
-        Dice(settings, 400, rng)
+        Dice(settings, rng.spawn(400))
     )
     assert (crops == 1).flatten(1).any(1).float().mean() == pytest.approx(0.6, abs=0.08)
     # Blending an image with its negative flattens it.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, Parameter
 
-from tomoloop.cli import commands, library, other_tasks, viewer
+from tomoloop.cli import commands, library, other_tasks, submit, viewer
 from tomoloop.errors import USER_ERRORS
 
 app = App(
@@ -27,6 +27,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "train-denoiser": commands.train_denoiser,
     "denoise": commands.denoise,
     "distill": commands.distill,
+    "submit": submit.submit,
     "curves": commands.curves,
     "list": library.list_models,
     "download": library.download,

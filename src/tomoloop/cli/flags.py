@@ -34,15 +34,18 @@ def command(
     """
 
     def decorate(function: Callable[[Any], int]) -> Callable[..., int]:
-        @wraps(function)
-        def call(*words: str, config: Path | None = None, **flags: Any) -> int:
+        def settings(*words: str, config: Path | None = None, **flags: Any) -> Settings:
             from tomoloop.io.documents import read_settings
 
             if "preview" in flags:
                 flags["preview"] = flags["preview"][-1] if flags["preview"] else BARE_PREVIEW
             if positional and words:
                 flags[positional] = list(words)
-            return function(model.parse(flags, read_settings(config) if config else {}))
+            return model.parse(flags, read_settings(config) if config else {})
+
+        @wraps(function)
+        def call(*words: str, **flags: Any) -> int:
+            return function(settings(*words, **flags))
 
         fields = dict(sorted(model.model_fields.items(), key=lambda item: _rank(*item)))
         config_help = Parameter(
@@ -54,6 +57,7 @@ def command(
             _keyword("config", Annotated[Path | None, config_help], None),
         ]
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.settings = settings  # type: ignore[attr-defined]
         call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         del call.__wrapped__
         return call

@@ -15,6 +15,7 @@ from rich.table import Table
 from tomoloop import events
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Event, Finished, Job, Result
+from tomoloop.ranks import rank
 
 if TYPE_CHECKING:
     from tomoloop.engine.batch import BatchResult
@@ -28,8 +29,11 @@ def _console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def show(job: Job[Result], on_signal: Callable[[int], None] | None = None) -> Result:
+def show(
+    job: Job[Result], on_signal: Callable[[int], None] | None = None, quiet: bool = False
+) -> Result:
     console, errors = _console(), _console(stderr=True)
+    console.quiet = errors.quiet = quiet
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -38,7 +42,7 @@ def show(job: Job[Result], on_signal: Callable[[int], None] | None = None) -> Re
         console=console,
         transient=True,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        disable=not console.is_terminal or rank() > 0,
     )
     line = bar.add_task("", total=1, visible=False)
 
@@ -86,8 +90,9 @@ def show_training(start: Callable[[threading.Event], Job[Finished]]) -> int:
         received.append(number)
         stop.set()
 
-    result = show(start(stop), on_signal)
-    return 128 + received[0] if isinstance(result, Finished) and not result.completed else 0
+    result = show(start(stop), on_signal, quiet=rank() > 0)
+    stopped = isinstance(result, Finished) and not result.completed
+    return 128 + received[0] if stopped and received else 0
 
 
 def show_batch(job: "Job[BatchResult]") -> int:

@@ -1,18 +1,20 @@
-"""Working through many files, where one bad file must not stop the rest."""
+"""Working through many files. One bad file does not stop the rest, and other jobs can join in."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from tomoloop.errors import USER_ERRORS, TomoloopError
-from tomoloop.events import Failed, Job, Written
-from tomoloop.io.volume import Volume
-from tomoloop.io.volumes import Source, read_volume
+from tomoloop.engine.threads import together
+from tomoloop.errors import USER_ERRORS
+from tomoloop.events import Failed, Job, Progress, Written
+from tomoloop.io.outputs import claim
+
+POLL_SECONDS = 0.25
 
 Item = TypeVar("Item")
-# Which of the results that already exist may be replaced.
-Replace = Literal["none", "outdated", "all"]
 
 
 @dataclass(frozen=True)
@@ -26,49 +28,37 @@ class BatchResult:
 
 
 def for_each(
-    items: Sequence[Item], name_of: Callable[[Item], str], work: Callable[[Item], Job[Written]]
+    items: Sequence[Item],
+    name_of: Callable[[Item], str],
+    work: Callable[[Item], Job[Written]],
+    shared: Path | None = None,
+    at_once: int = 1,
 ) -> Job[BatchResult]:
-    result = BatchResult([], [])
-    for item in items:
+    """Jobs with one `shared` folder never work on an item at the same time.
+
+    `work` must skip what is finished. An item that another job holds is tried again at the end, so
+    that none is left undone if that job is killed.
+    """
+    outcomes: dict[int, Written | Failed] = {}
+
+    def attempt(index: int) -> Job[None]:
+        name = name_of(items[index])
         try:
-            result.written.append((yield from work(item)))
+            with claim(shared, name) if shared else nullcontext(True) as ours:
+                if not ours:
+                    return
+                outcomes[index] = yield from work(items[index])
         except USER_ERRORS as error:
-            result.failed.append(Failed(name_of(item), str(error)))
-            yield result.failed[-1]
-        else:
-            yield result.written[-1]
-    return result
+            outcomes[index] = Failed(name, str(error))
+        yield outcomes[index]
 
-
-def protect_inputs(sources: Sequence[Source], outputs: Sequence[Path]) -> None:
-    files = (source if isinstance(source, Path) else source.path for source in sources)
-    inputs = {file.resolve() for file in files if file}
-    for output in outputs:
-        if output.resolve() in inputs:
-            raise TomoloopError(
-                f"{output} is both an input and an output. Leave it out of --data, "
-                "or choose another --output."
-            )
-
-
-def is_due(path: Path, like: Volume, existing: Replace) -> bool:
-    if existing == "all" or not path.exists():
-        return True
-    try:
-        found = read_volume(path).stamp
-    except TomoloopError:
-        return True  # It is unreadable, so replacing it loses nothing.
-    if found != like.stamp and existing == "none":
-        raise TomoloopError(
-            f"{path} exists, but is not from this model, tomogram and settings. "
-            "Replace it with --overwrite, or choose another --output."
-        )
-    return found != like.stamp
-
-
-def refuse_existing(outputs: Sequence[Path], overwrite: bool) -> None:
-    for output in outputs:
-        if output.exists() and not overwrite:
-            raise TomoloopError(
-                f"{output} already exists. Replace it with --overwrite, or choose another --output."
-            )
+    while left := [index for index in range(len(items)) if index not in outcomes]:
+        yield from together(list(map(attempt, left)), at_once)
+        if len(outcomes) < len(items):
+            yield Progress("Waiting for other jobs", len(outcomes) / len(items))
+            time.sleep(POLL_SECONDS)
+    ordered = [outcomes[index] for index in range(len(items))]
+    return BatchResult(
+        [one for one in ordered if isinstance(one, Written)],
+        [one for one in ordered if isinstance(one, Failed)],
+    )

@@ -3,9 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -13,11 +16,14 @@ from torch import Tensor, nn
 
 from tomoloop.engine import health, mail, phases
 from tomoloop.engine.devices import Device, is_out_of_memory
+from tomoloop.engine.launch import team_for
 from tomoloop.engine.optimiser import Optimiser
+from tomoloop.engine.team import Solo
 from tomoloop.engine.tensors import to_arrays, to_tensors
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Checkpoint, Epoch, Finished, Job, Notice, Step
 from tomoloop.io.runs import RunFolder, RunState
+from tomoloop.ranks import rank
 from tomoloop.settings import LoopSettings
 
 Batch = TypeVar("Batch")
@@ -45,8 +51,12 @@ class Task(Protocol[Batch]):
     def encoder(self) -> nn.Module:
         """The part of the network that can be frozen."""
 
-    def training_batch(self, rng: np.random.Generator) -> Batch:
-        """Take all randomness from `rng`, and a resumed run will see the same batches."""
+    @property
+    def batch_size(self) -> int: ...
+
+    def training_batch(self, rngs: Sequence[np.random.Generator]) -> Batch:
+        """One example for each generator. If each takes all its randomness from its own, a run
+        sees the same examples when it is resumed, or shared among processes."""
 
     def validation_batches(self) -> Iterable[Batch]: ...
 
@@ -74,7 +84,7 @@ class Trainer(Generic[Batch]):
         self.task, self.settings, self.device = task, settings, device
         self.folder = RunFolder(settings.folder, settings.title)
         self.optimiser = Optimiser(task.network, device, settings.optimiser)
-        self.state = RunState()
+        self.state, self.team = RunState(), Solo()
         self._epoch_tally: Tensor | None = None
         self._started = 0.0
         self._warned = False
@@ -83,28 +93,43 @@ class Trainer(Generic[Batch]):
     def run(self, stop: threading.Event | None = None) -> Job[Finished]:
         """Train until the budget is spent or `stop` is set. Either way the run is saved."""
         job = self._run(stop or threading.Event())
-        return mail.reported(job, self.settings) if self.settings.email else job
+        return mail.reported(job, self.settings) if self.settings.email and not rank() else job
 
     def _run(self, stop: threading.Event) -> Job[Finished]:
-        yield Notice(f"Training on {self.device.describe(self.device.training_dtype)}.")
-        with self.folder.claim():
-            if self.settings.resume:
-                self._restore()
-                yield Notice(f"Resuming after step {self.state.step}.")
-            self._started = time.monotonic() - self.state.elapsed
-            self.state.completed = self._fraction() >= 1
-            if self.state.completed:
-                yield Notice("This run has spent its budget. Raise it to train further.")
-            while not (self.state.completed or stop.is_set()):
-                yield from self._step()
-            if not self.state.completed:
-                if self.state.best_loss is None:
-                    self.task.save(self.folder.weights)
-                self._checkpoint()
+        device, size = self.device, self.device.processes
+        if self.task.batch_size < size:
+            raise TomoloopError(f"{size} processes need a --batch-size of at least {size}.")
+        shared = f", in {size} processes" * (size > 1)
+        yield Notice(f"Training on {device.describe(device.training_dtype)}{shared}.")
+        helpers_part = partial(_help, self.task, self.settings, device, self.keep_latest)
+        with (
+            nullcontext() if rank() else self.folder.claim(self.settings),
+            team_for(device, helpers_part) as team,
+        ):
+            yield from self.train_in(team, stop)
         history = tuple(self.state.history)
         finished = Finished(self.folder.path, self.folder.weights, history, self.state.completed)
         yield finished
         return finished
+
+    def train_in(self, team: Solo, stop: threading.Event) -> Job[None]:
+        """Every process of a team takes the same turns, since they decide by pooled numbers."""
+        self.team = team
+        if self.settings.resume:
+            self._restore()
+            yield Notice(f"Resuming after step {self.state.step}.")
+        team.adopt_leaders(self.task.network)
+        self._started = time.monotonic() - self.state.elapsed
+        self.state.completed = self._fraction() >= 1
+        if self.state.completed:
+            yield Notice("This run has spent its budget. Raise it to train further.")
+        while not (self.state.completed or team.meet(self.task, stop.is_set())):
+            yield from self._step()
+        if not self.state.completed:
+            if self.state.best_loss is None:
+                self._save(self.folder.weights)
+            self._checkpoint()
+        team.meet(self.task)
 
     def discount(self, seconds: float) -> None:
         """Leave a pause out of the budget."""
@@ -123,12 +148,14 @@ class Trainer(Generic[Batch]):
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
+            if self.team.size > 1:
+                raise TomoloopError("Out of memory. Choose a smaller --batch-size.") from error
             if not (change := self.task.shrink()):
                 raise TomoloopError("Out of memory. Choose a smaller --size or --arch.") from error
             yield Notice(f"Out of memory: {change}.", warning=True)
             return
         state.step += 1
-        state.elapsed = time.monotonic() - self._started
+        state.elapsed = self.team.leaders_clock(time.monotonic() - self._started)
         fraction = min(1.0, self._fraction())
         yield Step(state.step, loss, fraction, state.elapsed, state.elapsed * (1 / fraction - 1))
         state.completed = fraction == 1
@@ -142,9 +169,9 @@ class Trainer(Generic[Batch]):
                 yield from self._unfreeze(fraction)
 
     def _unfreeze(self, fraction: float) -> Job[None]:
-        self.task.save(self.folder.frozen_weights)
+        self._save(self.folder.frozen_weights)
         if not self.state.history:
-            self.task.save(self.folder.weights)
+            self._save(self.folder.weights)
         self.state.unfrozen_at = self.state.step, fraction
         self.task.network.eval()
         self._checkpoint()
@@ -153,7 +180,9 @@ class Trainer(Generic[Batch]):
         )
 
     def batch_at(self, step: int) -> Batch:
-        return self.task.training_batch(np.random.default_rng([self.settings.seed, step]))
+        """This process's share of it."""
+        seeds = ([self.settings.seed, step, n] for n in self.team.share_of(self.task.batch_size))
+        return self.task.training_batch(list(map(np.random.default_rng, seeds)))
 
     def update(self, batch: Batch, rate: float) -> float:
         """One step of the optimiser. Returns the loss."""
@@ -162,11 +191,12 @@ class Trainer(Generic[Batch]):
             if self.settings.freeze != "never":
                 learning = not phases.is_frozen(self.settings, self.state)
                 self.task.encoder.train(learning).requires_grad_(learning)
-        with self.device.autocast(self.device.training_dtype):
+        with self.device.autocast(self.device.training_dtype), self.team.sharing_statistics():
             tally = self.task.tally(batch)
+        tally = self.team.total(tally)
         loss = self.task.loss(tally)
         value = self._finite(loss.item())
-        self.optimiser.step(loss, rate)
+        self.optimiser.step(loss, rate, self.team)
         self._epoch_tally = tally.detach() + (0 if self._epoch_tally is None else self._epoch_tally)
         return value
 
@@ -182,13 +212,15 @@ class Trainer(Generic[Batch]):
         )
 
     def _end_epoch(self, rate: float) -> Job[None]:
-        state = self.state
+        state, team, tally = self.state, self.team, self._epoch_tally
+        assert tally is not None
+        training, self._epoch_tally = self._scores(tally), None
+        team.meet(self.task)
         self.task.network.eval()
         with torch.no_grad(), self.device.autocast(self.device.training_dtype):
-            tallies = [self.task.tally(batch) for batch in self.task.validation_batches()]
-        validation = self._scores(torch.stack(tallies).sum(0)) if tallies else {}
-        assert self._epoch_tally is not None
-        training, self._epoch_tally = self._scores(self._epoch_tally), None
+            batches = islice(self.task.validation_batches(), team.rank, None, team.size)
+            tally = team.total(sum(map(self.task.tally, batches), torch.zeros_like(tally)))
+        validation = self._scores(tally) if tally.any() else {}
         state.history.append(
             Epoch(len(state.history) + 1, state.elapsed, rate, training, validation)
         )
@@ -201,11 +233,12 @@ class Trainer(Generic[Batch]):
         improved = improved and not (0 < stuck < len(state.history))
         if improved:
             state.best_loss = loss
-            self.task.save(self.folder.weights)
+            self._save(self.folder.weights)
         every, number = self.settings.checkpoint_every, len(state.history)
         if every and number % every == 0:
-            self.task.save(self.folder.weights_after(number))
-            self.folder.prune(self.settings.keep_checkpoints)
+            self._save(self.folder.weights_after(number))
+            if self.team.leads:
+                self.folder.prune(self.settings.keep_checkpoints)
         self._checkpoint()
         yield state.history[-1]
         if improved:
@@ -235,7 +268,13 @@ class Trainer(Generic[Batch]):
     def _scores(self, tally: Tensor) -> dict[str, float]:
         return {"loss": self._finite(self.task.loss(tally).item()), **self.task.metrics(tally)}
 
+    def _save(self, weights: Path) -> None:
+        if self.team.leads:
+            self.task.save(weights)
+
     def _checkpoint(self) -> None:
+        if not self.team.leads:
+            return
         tensors = {
             **{f"network/{name}": value for name, value in self.task.network.state_dict().items()},
             **{f"optimiser/{name}": value for name, value in self.optimiser.tensors().items()},
@@ -257,3 +296,11 @@ class Trainer(Generic[Batch]):
         torch.set_rng_state(tensors["random"])
         if "tally" in tensors:
             self._epoch_tally = tensors["tally"].to(self.device.handle)
+
+
+def _help(
+    task: Task[Any], settings: LoopSettings, device: Device, keep_latest: bool, team: Solo
+) -> None:
+    torch.manual_seed(settings.seed + team.rank)
+    for _ in Trainer(task, settings, device, keep_latest).train_in(team, threading.Event()):
+        pass

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tomoloop.engine.devices import Device
+from tomoloop.engine.team import Solo
 
 WARM_UP_STEPS = 20
 DECAY_SHARE = 0.6
@@ -54,14 +55,14 @@ class Optimiser:
     """Muon takes only a network's hidden weight matrices, and leaves the rest to AdamW."""
 
     def __init__(self, network: nn.Module, device: Device, kind: str) -> None:
-        muon = kind in ("auto", "muon")
+        self.weights, muon = list(network.parameters()), kind in ("auto", "muon")
         # A layer with a bias is not followed by a norm, so the size of its steps matters.
         hidden = [
             layer.weight
             for layer in network.modules()
             if muon and isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d) and layer.bias is None
         ]
-        others = [p for p in network.parameters() if all(p is not weight for weight in hidden)]
+        others = [p for p in self.weights if all(p is not weight for weight in hidden)]
         dtype = torch.bfloat16 if device.training_dtype == torch.bfloat16 else torch.float32
         self.parts: dict[str, torch.optim.Optimizer] = (
             {"sgd": torch.optim.SGD(others, momentum=0.9, nesterov=True)}
@@ -72,10 +73,11 @@ class Optimiser:
             self.parts["muon"] = Muon(hidden, dtype)
         self.scaler = torch.amp.GradScaler(enabled=device.training_dtype == torch.float16)
 
-    def step(self, loss: Tensor, learning_rate: float) -> None:
+    def step(self, loss: Tensor, learning_rate: float, team: Solo) -> None:
         for part in self.parts.values():
             part.zero_grad()
         self.scaler.scale(loss).backward()
+        team.sum_gradients(self.weights)
         for name, part in self.parts.items():
             part.param_groups[0]["lr"] = learning_rate * (MUON_RATE if name == "muon" else 1)
             self.scaler.step(part)

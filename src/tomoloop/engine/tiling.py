@@ -139,7 +139,7 @@ def read_padded(image: Image, window: Region, mirrored: Region) -> Tensor:
         sources.append(folded[first + before : last + before])
     needed = Region.between((s.min() for s in sources), (s.max() + 1 for s in sources))
     # One array holds what is read as well as the window, so that nothing is copied whole.
-    outer = Region.between(map(min, window.start, needed.start), map(max, window.stop, needed.stop))
+    outer = window | needed
     values: Tensor | None = None
     for slab in needed.slabs(2**23) if image.shape == image.back.target else [needed]:
         part = image.read(slab)

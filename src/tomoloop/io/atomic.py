@@ -18,14 +18,27 @@ def staged(target: Path) -> Iterator[Path]:
     target = target.resolve()
     partial = _sibling(target, "partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        if partial.is_dir():
-            _replace_folder(partial, target)
-        else:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(target)
+        with writing_to(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            if partial.is_dir():
+                _replace_folder(partial, target)
+            else:
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+                partial.replace(target)
+    finally:
+        _remove(partial)
+    for ending in ("partial", "old"):
+        for left_by_a_kill in target.parent.glob(f".{glob.escape(target.name)}.????????.{ending}"):
+            _remove(left_by_a_kill)
+
+
+@contextmanager
+def writing_to(target: Path) -> Iterator[None]:
+    """Words the usual failures for a user."""
+    try:
+        yield
     except (FileExistsError, NotADirectoryError) as error:
         raise TomoloopError(
             f"Cannot write {target}: a file is in the way. Choose a folder."
@@ -34,10 +47,6 @@ def staged(target: Path) -> Iterator[Path]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise TomoloopError(f"No room to write {target}. Free some space and retry.") from error
-    finally:
-        _remove(partial)
-    for left_by_a_kill in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):
-        _remove(left_by_a_kill)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,13 +7,14 @@ from pathlib import Path
 import imodmodel
 import numpy as np
 import pandas as pd
+import starfile
 from imodmodel.models import Contour, Object
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Vector
 from tomoloop.io import star
-from tomoloop.io.atomic import staged
+from tomoloop.io.atomic import staged, write_text
 from tomoloop.io.centres import IMOD_CENTRE, Points, tomogram_names
 from tomoloop.io.pairing import candidates
 from tomoloop.io.segmentations import SEPARATOR, split_name
@@ -95,12 +96,26 @@ def picks_path(folder: Path, segmentation: str, kind: str) -> Path:
     return folder / f"{tomogram}{SEPARATOR}{feature}_coords.{'mod' if kind == 'imod' else 'star'}"
 
 
-def write_picks(path: Path, picks: Picks, volume: Volume, settings: ExportSettings) -> None:
-    """`volume` is the segmentation that they were picked in."""
+def stamp_in(path: Path) -> str | None:
+    with path.open("rb") as file:
+        found = re.search(rb"tomoloop picks (\w+)", file.read(256))
+    return found[1].decode() if found else None
+
+
+def write_picks(
+    path: Path,
+    picks: Picks,
+    volume: Volume,
+    settings: ExportSettings,
+    stamp: str = "",
+    series: Series | None = None,
+) -> None:
+    """`volume` is the segmentation that they were picked in, and `stamp` says how."""
+    note = f"tomoloop picks {stamp}".strip()
     if settings.format == "imod":
-        _write_imod(path, picks, volume)
+        _write_imod(path, picks, volume, note)
         return
-    series = series_of(split_name(volume.name)[0], settings)
+    series = series or series_of(split_name(volume.name)[0], settings)
     columns = "rlnCoordinate{}"
     points = picks.points
     extra: dict[str, object] = {"rlnTomoName": series.name}
@@ -121,7 +136,10 @@ def write_picks(path: Path, picks: Picks, volume: Volume, settings: ExportSettin
             extent = np.multiply(series.size, series.pixel_size)
         columns, points = "rlnCenteredCoordinate{}Angst", points * volume.voxel_size - extent / 2
     table = pd.DataFrame(points[:, ::-1], columns=[columns.format(axis) for axis in "XYZ"])
-    star.write_table(path, "particles", table.assign(**extra, **_filament_columns(picks, volume)))
+    table = table.assign(**extra, **_filament_columns(picks, volume))
+    # starfile's own first line is a comment too, which this one replaces.
+    _, text = starfile.to_string({"particles": table}).split("\n", 1)
+    write_text(path, f"# {note}\n{text}")
 
 
 def _filament_columns(picks: Picks, volume: Volume) -> dict[str, object]:
@@ -142,7 +160,7 @@ def _filament_columns(picks: Picks, volume: Volume) -> dict[str, object]:
     }
 
 
-def _write_imod(path: Path, picks: Picks, volume: Volume) -> None:
+def _write_imod(path: Path, picks: Picks, volume: Volume, note: str) -> None:
     """One object: scattered points, or an open contour for each filament."""
     groups = np.zeros(len(picks.points)) if picks.filaments is None else picks.filaments
     points = (picks.points + IMOD_CENTRE)[:, ::-1]
@@ -153,6 +171,7 @@ def _write_imod(path: Path, picks: Picks, volume: Volume) -> None:
     item.update_sizes()
     model = imodmodel.ImodModel(objects=[item])
     model.update_sizes()
+    model.header.name = note
     model.header.zmax, model.header.ymax, model.header.xmax = volume.shape
     with staged(path) as partial:
         model.to_file(partial)

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Epoch
+from tomoloop.io.atomic import writing_to
 from tomoloop.io.documents import Document, read_settings, read_text, write_settings, write_table
 from tomoloop.io.models import Arrays, read_arrays, write_arrays
 from tomoloop.io.paths import matches
@@ -46,6 +47,7 @@ class RunFolder:
         self.log = self.path / LOG
         self.settings = self.path / "settings.toml"
         self.state = self.path / "resume.state"
+        self._starting = self.path / ".starting"
         self.checkpoints = self.path / "checkpoints"
         self.frozen_weights = self.checkpoints / "frozen.safetensors"
 
@@ -59,6 +61,9 @@ class RunFolder:
 
     def check(self, settings: Loop) -> Loop:
         """Refuse to replace a run. To resume one, return its settings with any new budget."""
+        if self._starting.exists() and not self.state.exists():
+            # It was cut off before its first checkpoint, so it starts again.
+            return settings.model_copy(update={"resume": False})
         if not settings.resume:
             if self.state.exists():
                 raise TomoloopError(
@@ -107,24 +112,30 @@ class RunFolder:
         )
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
+    def claim(self, settings: LoopSettings) -> Iterator[None]:
         """Keep other processes out. The system frees the lock if this one is killed."""
-        self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            with writing_to(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
             raise TomoloopError(
                 f"Another process is training in {self.path}. Stop it, or choose another --title."
             ) from None
         with lock:
+            if not settings.resume:
+                self.check(settings)  # Another run may have come and gone while the data loaded.
+                with writing_to(self.path):
+                    self._starting.touch()
             yield
 
     def save(self, settings: LoopSettings, state: RunState, arrays: Arrays) -> None:
         resolved = settings.model_copy(update=_absolute(settings.given()))
         write_settings(self.settings, resolved, exclude=OF_ONE_START)
-        write_arrays(self.state, arrays, state)
         if state.history:
             write_table(self.log, map(log_row, state.history))
+        write_arrays(self.state, arrays, state)
+        self._starting.unlink(missing_ok=True)
 
     def load(self) -> tuple[RunState, Arrays]:
         arrays, document = read_arrays(self.state)

@@ -33,6 +33,12 @@ class NormedConv(nn.Module):
         y: Tensor = self.norm(self.conv(x))
         return y
 
+    def fold(self) -> None:
+        """Do the same with fewer passes over memory. It can then no longer be trained."""
+        if isinstance(self.norm, nn.BatchNorm3d):
+            self.conv = fuse_conv_bn_eval(self.conv, self.norm, self.conv.transposed)
+            self.norm = nn.Identity()
+
 
 class CellGroupNorm(nn.GroupNorm):
     """Group norm of each cell by itself. Statistics of a whole tile would make the tiling show."""
@@ -62,7 +68,6 @@ def for_prediction(network: Network) -> Network:
     """A frozen copy, with each batch norm folded into its convolution."""
     folded = copy.deepcopy(network).eval().requires_grad_(False)
     for layer in folded.modules():
-        if isinstance(layer, NormedConv) and isinstance(layer.norm, nn.BatchNorm3d):
-            layer.conv = fuse_conv_bn_eval(layer.conv, layer.norm, layer.conv.transposed)
-            layer.norm = nn.Identity()
+        if isinstance(layer, NormedConv):
+            layer.fold()
     return folded

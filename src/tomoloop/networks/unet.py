@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from tomoloop.geometry import Region, Shape, as_shape
@@ -36,6 +37,14 @@ class Block(NormedConv):
         y = super().forward(x)
         result: Tensor = self.activation(y.add_(x) if self.residual else y)
         return result
+
+    def fold(self) -> None:
+        super().fold()
+        if self.residual and isinstance(self.norm, nn.Identity):
+            # Adding the input is the same as adding one to the kernel's middle.
+            middle = self.conv.weight[(..., *(k // 2 for k in self.conv.kernel_size))]
+            middle.diagonal().add_(1)
+            self.residual = False
 
 
 class UNet(nn.Module):
@@ -81,8 +90,8 @@ class UNet(nn.Module):
             skips.append(_crop(x, crop))
         x = self.decoders[-1](skips.pop())
         for number in reversed(range(count - 1)):
-            x = _crop(self.ups[number](x), of_upsampled[number + 1])
-            x = self.decoders[number](x.add_(skips.pop()))
+            x = _add(self.ups[number](x), of_upsampled[number + 1], skips.pop())
+            x = self.decoders[number](x)
         x = self.head(x)
         x = _unfold(x, self.levels[0].stride)
         return x if keep is None else x[of_upsampled[0]]
@@ -146,8 +155,19 @@ def _crop(x: Tensor, index: Any) -> Tensor:
     return x if index is None or x[index].shape == x.shape else x[index].clone()
 
 
+def _add(upsampled: Tensor, index: Any, skip: Tensor) -> Tensor:
+    """In place, and into the skip unless a gradient needs that."""
+    part = upsampled if index is None else upsampled[index]
+    return part.add_(skip) if torch.is_grad_enabled() else skip.add_(part)
+
+
 def _unfold(cells: Tensor, stride: Shape) -> Tensor:
     """Spread each cell's channels over its voxels."""
     batch, _, *grid = cells.shape
     voxels = cells.reshape(batch, -1, *stride, *grid).permute(0, 1, 5, 2, 6, 3, 7, 4)
+    *outer, inner = voxels.stride()
+    if (stride[2], inner) == (2, 1) and not (voxels.requires_grad or any(n % 2 for n in outer)):
+        # Copying each pair along x as one number is twice as fast.
+        pair = {2: torch.int32, 4: torch.int64}.get(cells.itemsize, cells.dtype)
+        voxels = voxels.view(pair).contiguous().view(cells.dtype)
     return voxels.reshape(batch, -1, *(n * s for n, s in zip(grid, stride, strict=True)))

@@ -3,7 +3,7 @@
 Images are (batch, channels, z, y, x) floats. Labels are (batch, features, z, y, x) integers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -26,19 +26,26 @@ THINNEST_WEDGE = 8  # slices
 class Dice:
     """Decides, for one batch, which crops get which augmentation, and how much of it."""
 
-    def __init__(self, settings: ReflectionSettings, count: int, rng: np.random.Generator) -> None:
-        self.rng = rng
-        self.active = rng.random(count) < settings.aug_fraction * settings.augment
+    def __init__(self, settings: ReflectionSettings, rngs: Sequence[np.random.Generator]) -> None:
+        """Each crop has a generator of its own, so it does not depend on the rest of the batch."""
+        self.rngs = rngs
+        self.active = [rng.random() < settings.aug_fraction * settings.augment for rng in rngs]
 
     def throw(self, chance: Chance) -> Iterator[tuple[int, float]]:
         """The crops that are chosen, each with a value from the range."""
-        chosen = self.active & (self.rng.random(len(self.active)) < chance.share)
-        for index in np.flatnonzero(chosen).tolist():
-            yield index, self.rng.uniform(*chance.range or (0, 1))
+        for index, rng in enumerate(self.rngs):
+            if self.active[index] and rng.random() < chance.share:
+                yield index, rng.uniform(*chance.range or (0, 1))
 
     def reflections(self, settings: ReflectionSettings) -> list[set[int]]:
-        flipped = self.rng.random((len(self.active), 3)) < settings.reflections
-        return [{axis for axis in (Z, Y, X) if row[axis]} for row in flipped * self.active[:, None]]
+        chances = list(zip((Z, Y, X), settings.reflections, strict=True))
+        return [
+            {axis for axis, chance in chances if active and rng.random() < chance}
+            for active, rng in zip(self.active, self.rngs, strict=True)
+        ]
+
+    def source(self, index: int, device: torch.device) -> torch.Generator:
+        return torch.Generator(device).manual_seed(int(self.rngs[index].integers(2**31)))
 
 
 def augment(
@@ -62,10 +69,8 @@ def augment(
     extent = np.multiply(images.shape[2:], voxel_size)
     # Tilting would move most of a thin crop out of itself.
     thick = extent[0] >= extent[1:].max() / 3 and voxel_size[0] < 2 * voxel_size[2]
-    matrices = np.stack(
-        [_matrix(settings, dice.rng, bool(thick) and not planar) for _ in dice.active]
-    )
-    if chosen := np.flatnonzero(dice.active & (matrices != np.eye(3)).any((1, 2))).tolist():
+    matrices = np.stack([_matrix(settings, rng, bool(thick) and not planar) for rng in dice.rngs])
+    if chosen := np.flatnonzero((matrices != np.eye(3)).any((1, 2)) & dice.active).tolist():
         warped = warp(images[chosen], labels[chosen], matrices[chosen], voxel_size, outside)
         images[chosen], labels[chosen] = warped
     _shade(images, settings, dice)
@@ -76,11 +81,11 @@ def _orientations(settings: AugmentSettings, dice: Dice, shape: torch.Size) -> l
     flips, swapped = dice.reflections(settings), set()
     for index, _ in dice.throw(settings.aug_rot90):
         # Oblong crops would no longer stack after a quarter turn.
-        quarters = dice.rng.choice(4 if shape[1] == shape[2] else [0, 2])
+        quarters = dice.rngs[index].integers(4) & (3 if shape[1] == shape[2] else 2)
         flips[index] ^= [set(), {Y}, {Y, X}, {X}][quarters]
         swapped |= {index} if quarters % 2 else set()
         # Turning a single slice over would mirror it.
-        if shape[0] > 1 and dice.rng.random() < 0.5:
+        if shape[0] > 1 and dice.rngs[index].random() < 0.5:
             flips[index] ^= {Z, X}
     return [Orientation(tuple(axes), index in swapped) for index, axes in enumerate(flips)]
 
@@ -107,10 +112,12 @@ def _matrix(settings: AugmentSettings, rng: np.random.Generator, thick: bool) ->
 def _shade(images: Tensor, settings: AugmentSettings, dice: Dice) -> None:
     for index, sigma in dice.throw(settings.aug_blur):
         images[index] = shading.blur(images[index], sigma)
-    source = torch.Generator(images.device).manual_seed(int(dice.rng.integers(2**31)))
     for index, size in dice.throw(settings.aug_poisson):
-        images[index] = shading.with_shot_noise(images[index], size, source)
+        images[index] = shading.with_shot_noise(
+            images[index], size, dice.source(index, images.device)
+        )
     for index, size in dice.throw(settings.aug_noise):
+        source = dice.source(index, images.device)
         noise = torch.randn(images.shape[1:], generator=source, device=images.device)
         images[index].add_(noise, alpha=size)
     if images.shape[1] == 3:

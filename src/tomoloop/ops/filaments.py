@@ -22,17 +22,17 @@ MAX_GAP = 5  # in filament widths
 Floats = NDArray[np.float64]
 
 
-def trace(counts: NDArray[np.uint8], full: int, cell: Vector) -> tuple[list[Floats], float]:
+def trace(cells: NDArray[np.intp], weights: Floats, cell: Vector) -> tuple[list[Floats], float]:
     """Each filament's path as (z, y, x) in the units of `cell`, and their typical width.
 
-    `counts` says how many of the `full` voxels of each cell are in the mask.
+    `weights` says what share of each of the `cells` is in the mask.
     """
-    cells = np.stack(np.unravel_index(np.flatnonzero(counts >= (full + 1) // 2), counts.shape), 1)
     if len(cells) < 2:
         return [], 0
-    points, weights = cells * np.array(cell), counts[tuple(cells.T)] / full
+    points = cells * np.array(cell)
     pairs = KDTree(cells).query_pairs(1, p=np.inf, output_type="ndarray")
-    lengths = np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
+    pairs = pairs.astype(np.int32)
+    lengths = np.sqrt(sum((axis[pairs[:, 0]] - axis[pairs[:, 1]]) ** 2 for axis in points.T))
     graph = _graph(pairs, len(cells), lengths)
     objects = csgraph.connected_components(graph, directed=False)[1]
     distance = np.zeros(len(cells))
@@ -59,18 +59,21 @@ def trace(counts: NDArray[np.uint8], full: int, cell: Vector) -> tuple[list[Floa
     # Only full discs lie on an axis: slivers are ends and bumps, and double ones are crossings.
     typical = ndimage.median(areas[discs], objects, np.arange(objects.max() + 1))
     relative = areas / typical[objects[np.unique(discs, return_index=True)[1]]]
-    touching = np.unique(np.sort(discs[pairs], axis=1), axis=0)
-    links = touching[(touching[:, 0] != touching[:, 1]) & (relative[touching] > SLIVER).all(1)]
+    ends = discs[pairs]
+    touching = np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]], axis=1), axis=0)
+    links = touching[(relative[touching] > SLIVER).all(1)]
+    slivers: dict[int, list[int]] = {}
+    for one, other in np.concatenate([touching, touching[:, ::-1]]).tolist():
+        if relative[other] <= SLIVER:
+            slivers.setdefault(one, []).append(other)
     plain = (relative < 1.6) & (np.bincount(links.ravel(), minlength=len(areas)) <= 2)
     members = np.split(np.argsort(discs), np.bincount(discs).cumsum())
     pieces = []
     for chain in _chains(links[plain[links].all(1)], len(areas)):
         if len(chain) > 2:
             # Slivers at its ends belong to it too, and make its end slices whole.
-            beside = touching[np.isin(touching, chain).any(1)].ravel()
-            own = np.concatenate(
-                [members[d] for d in {*chain, *beside[relative[beside] <= SLIVER]}]
-            )
+            beside = (sliver for disc in chain for sliver in slivers.get(disc, ()))
+            own = np.concatenate([members[disc] for disc in {*chain, *beside}])
             pieces.append(_smooth(_recentre(_smooth(centres[chain]), points[own], weights[own])))
     return _join(pieces, width), float(width)
 

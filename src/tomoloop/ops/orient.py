@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from tomoloop.geometry import Region, Shape
@@ -31,6 +33,16 @@ class Orientation:
             start[axis], stop[axis] = shape[axis] - stop[axis], shape[axis] - start[axis]
         order = (Z, X, Y) if self.swap else (Z, Y, X)
         return Region.between((start[a] for a in order), (stop[a] for a in order))
+
+
+def mirrored(values: Tensor, inside: Region, outer: Region) -> Tensor:
+    """Extend the `values` of the region `inside` to `outer`, by any distance and on any device."""
+    for axis in (Z, Y, X):
+        margins = inside.start[axis] - outer.start[axis], outer.stop[axis] - inside.stop[axis]
+        if any(margins):
+            sources = np.pad(np.arange(values.shape[axis]), margins, "reflect")
+            values = values.index_select(axis, torch.as_tensor(sources, device=values.device))
+    return values
 
 
 # Test-time augmentation takes the first few, which are in easymode's order.

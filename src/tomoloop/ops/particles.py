@@ -1,5 +1,6 @@
 """Globular particles in a mask, with those that touch split apart."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,18 +26,21 @@ class Particles:
 
 
 def find_particles(
-    mask: Voxels, coarse: NDArray[np.bool_], factor: Shape, cell: Vector, split: bool
+    mask: Voxels,
+    coarse: Voxels,
+    objects: Iterable[tuple[Region, Shape]],
+    factor: Shape,
+    cell: Vector,
+    split: bool,
 ) -> Particles:
-    """Objects are found and split in `coarse`, the mask binned by `factor` into cells of `cell` Å.
+    """The `objects` are split in `coarse`, the mask binned by `factor` into cells of `cell` Å.
     Their centroids come from the mask itself."""
-    objects = ndimage.label(coarse)[0]
     centres, sizes = [np.empty((0, 3))], [np.empty(0)]
-    for number, box in enumerate(ndimage.find_objects(objects), 1):
-        around = Region.between((s.start for s in box), (s.stop for s in box)).grown(1) & Region.of(
-            coarse.shape
-        )
-        body = objects[around.index] == number
-        near = ndimage.maximum_filter(body, 3) & (body | (objects[around.index] == 0))
+    for bounds, voxel in objects:
+        around = bounds.grown(1) & Region.of(coarse.shape)
+        pieces = ndimage.label(coarse[around.index])[0]
+        body = pieces == pieces[tuple(np.subtract(voxel, around.start))]
+        near = ndimage.maximum_filter(body, 3) & (body | (pieces == 0))
         fine = around.scaled(factor)
         voxels = np.argwhere(mask[fine.index])
         voxels = voxels[near[tuple((voxels // factor).T)]]

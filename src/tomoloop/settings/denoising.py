@@ -77,6 +77,10 @@ class DenoiserSettings(Microscope, HalvesSettings, SpecimenSettings):
     added_noise: float = Field(default=1.5, ge=0, le=4)
     """For iso from single maps: add up to this much noise to the input, in map deviations."""
 
+    @property
+    def microscope(self) -> Microscope:
+        return Microscope(**{name: getattr(self, name) for name in Microscope.model_fields})
+
     @model_validator(mode="after")
     def _one_source_of_tilts(self) -> Self:
         if self.tilt_range and self.tilt_files:
@@ -112,7 +116,7 @@ class DenoiserChoice(Settings):
     tile: Size | None = None
     """Voxels to denoise at a time, as ZxYxX. It affects only easymode's networks' results."""
     gpu: Device = "auto"
-    """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""
+    """CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."""
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:

@@ -105,7 +105,7 @@ class LoopSettings(WatchSettings, StartSettings, OptimiserSettings):
     resume: bool = False
     """Go on with the interrupted run in the run folder, with its saved settings."""
     gpu: Device = "auto"
-    """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""
+    """CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."""
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -49,4 +49,4 @@ class PickSettings(ExportSettings, FindSettings):
     override_header_apix: Angstrom | None = None
     """The segmentations' true voxel size in Å, where their headers are wrong or empty."""
     overwrite: bool = False
-    """Replace existing picks."""
+    """Replace existing picks instead of skipping finished ones."""

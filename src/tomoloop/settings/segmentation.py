@@ -98,7 +98,7 @@ class PredictSettings(ReadSettings):
     xla: bool = False
     """Compile the network. It starts slowly, and on a CPU it needs a C++ compiler."""
     gpu: Device = "auto"
-    """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""
+    """CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."""
 
     @model_validator(mode="after")
     def _some_model(self) -> Self:

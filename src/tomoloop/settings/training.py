@@ -34,7 +34,7 @@ class BatchSettings(Settings):
     section = "Batches and validation"
 
     batch_size: int | None = Field(default=None, ge=1, le=1024)
-    """Crops in a batch. By default it suits the network."""
+    """Crops in a batch, over all devices. By default it suits the network."""
     patches_per_epoch: int | None = Field(default=None, ge=1, le=100_000)
     """Crops between two validations, instead of --steps-per-epoch."""
     validation: float = Field(default=0.1, ge=0, le=0.5)

@@ -136,4 +136,4 @@ TiltRange = Annotated[
 ]
 Defocus = Annotated[float, AfterValidator(_check_defocus)]
 Flavours = Annotated[dict[Name, Sources], BeforeValidator(_parse_flavours)]
-Device = Annotated[str, BeforeValidator(str)]
+Device = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, _as_list(value))))]

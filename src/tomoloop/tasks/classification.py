@@ -23,7 +23,7 @@ class Scorer:
     def __init__(self, settings: ClassLossSettings, classes: Sequence[str]) -> None:
         self.classes, self.penalty = list(classes), settings.logit_penalty
         self.weights = class_weights(settings, classes)
-        self.validated: list[Tensor] = []
+        self._validating, self._latest = False, torch.empty(0)
 
     def tally(self, logits: Tensor, labels: Tensor, training: bool) -> Tensor:
         """Logits are (batch, classes), or (batch, classes, members) for an ensemble."""
@@ -34,19 +34,20 @@ class Scorer:
         ).mean(1)
         loss = loss * self.weights.to(logits)[labels] + self.penalty * logits.square().mean((1, 2))
         counts = (labels * count + probabilities(logits).argmax(1)).bincount(minlength=count**2)
-        self.validated = [] if training else [*self.validated, counts]
+        self._validating = not training
         return torch.cat([loss.sum()[None], counts])
 
     def loss(self, tally: Tensor) -> Tensor:
         return tally[0] / tally[1:].sum()
 
     def metrics(self, tally: Tensor) -> dict[str, float]:
+        self._latest = tally
         return {"accuracy": self._confusion(tally[1:]).accuracy}
 
     def save_confusion(self, weights: Path) -> None:
-        """Of the validation that these weights have just had."""
-        if self.validated:
-            self._confusion(torch.stack(self.validated).sum(0)).write(weights.with_suffix(SUFFIX))
+        """Of the validation that these weights have just had, which is scored last."""
+        if self._validating:
+            self._confusion(self._latest[1:]).write(weights.with_suffix(SUFFIX))
 
     def _confusion(self, counts: Tensor) -> Confusion:
         return Confusion(self.classes, counts.long().view(len(self.classes), -1).cpu().numpy())

@@ -1,5 +1,6 @@
 """A network together with its card."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tomoloop.engine.devices import Device
+from tomoloop.engine.devices import Compiled, Device
 from tomoloop.engine.predict import Predictor
 from tomoloop.engine.tensors import to_arrays, to_tensors
 from tomoloop.engine.tiling import ExactTiling, OverlapTiling, Tiling
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job
-from tomoloop.geometry import Shape
+from tomoloop.geometry import Region, Shape
 from tomoloop.io import library
 from tomoloop.io.models import Arrays, ModelCard, digest, write_model
 from tomoloop.io.volume import Volume
@@ -128,10 +129,26 @@ class Model:
         return list(dict.fromkeys(features or self.card.features))
 
     def predictor(
-        self, device: Device, tta: int = 1, tile: Shape | None = None, overlap: int | None = None
+        self,
+        device: Device,
+        tta: int = 1,
+        tile: Shape | None = None,
+        overlap: int | None = None,
+        volumes: int = 1,
+        compiled: bool = False,
     ) -> Predictor:
-        """Predicts probabilities, or denoised values, with a snapshot of the weights."""
-        network = device.place(for_prediction(self.network))
+        """Predicts probabilities, or denoised values, with a snapshot of the weights.
+
+        If there are fewer `volumes` than devices, each volume is split among them.
+        """
+        copies: dict[int, Any] = {}
+        for handle in dict.fromkeys(device.handles):
+            network = replace(device, handle=handle).place(for_prediction(self.network))
+            copies[handle.index or 0] = _whole_and_compiled(network) if compiled else network
+
+        def on_its_device(x: Tensor, keep: Region) -> Any:
+            return copies[x.device.index or 0](x, keep)
+
         tiling: Tiling = ExactTiling(network.multiple, network.context, self.card.crop, tile)
         if self.from_easymode:
             tiling = OverlapTiling(
@@ -140,7 +157,14 @@ class Model:
         turns = IN_PLANE if self.card.crop[0] == 1 else ORIENTATIONS
         prepare = normalise_tile if self.card.normalization == "local" else None
         return Predictor(
-            network, network.memory, tiling, device, self._finish, turns[:tta], prepare
+            on_its_device,
+            network.memory,
+            tiling,
+            device,
+            self._finish,
+            turns[:tta],
+            prepare,
+            parts=math.ceil(len(device.handles) / volumes),
         )
 
     def _finish(self, output: Tensor, orientation: Orientation) -> Tensor:
@@ -153,8 +177,14 @@ class Model:
         network, (depth, height, width) = self.network, self.card.crop
         reach = depth // 2 if self.card.planar else depth * 3 // 8, height // 2, width // 2
         tiling = ExactTiling(network.multiple, network.context, self.card.crop, reach=reach)
-        device = replace(device, prediction_dtype=device.training_dtype)
+        device = replace(device, prediction_dtype=device.training_dtype, others=())
         return replace(self.predictor(device, tta), tiling=tiling)
+
+
+def _whole_and_compiled(network: Any) -> Any:
+    """Each region to keep would be compiled for anew."""
+    whole = Compiled(network)
+    return lambda x, keep: whole(x)[keep.index]
 
 
 def normalise_tile(tile: Tensor) -> Tensor:

@@ -1,20 +1,24 @@
 """Segmentations to particle coordinates. It needs no torch, so the command starts at once."""
 
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.engine.batch import BatchResult, for_each, refuse_existing
+from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress, Written
 from tomoloop.geometry import Region, Shape, as_shape, as_vector
-from tomoloop.io.arrays import Voxels, release
-from tomoloop.io.picks import Picks, picks_path, series_of, write_picks
-from tomoloop.io.segmentations import passing, split_name
+from tomoloop.io.arrays import Computed, Converted, Voxels, release
+from tomoloop.io.outputs import Existing
+from tomoloop.io.picks import Picks, picks_path, series_of, stamp_in, write_picks
+from tomoloop.io.segmentations import passing, split_name, stamp
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, require_distinct_names
 from tomoloop.ops import filaments
+from tomoloop.ops.components import find_objects
 from tomoloop.ops.particles import find_particles, keep_apart
 from tomoloop.settings import FindSettings, PickSettings
 
@@ -38,20 +42,24 @@ def pick(settings: PickSettings) -> Job[BatchResult]:
         )
     require_distinct_names(sources)
 
-    def target(source: Source) -> Path:
-        return picks_path(settings.output, name_of(source), settings.format)
-
-    refuse_existing(list(map(target, sources)), settings.overwrite)
+    existing = Existing.given(settings.overwrite)
 
     def work(source: Source) -> Job[Written]:
         volume = open_source(source).with_voxel_size(settings.override_header_apix)
+        path = picks_path(settings.output, volume.name, settings.format)
         series = series_of(split_name(volume.name)[0], settings)
+        # A mask may have been edited anywhere, which only its file's time tells for sure.
+        version = source.stat().st_mtime_ns if isinstance(source, Path) else time.time_ns()
+        choices = settings.model_dump(exclude={"data", "output", "overwrite", "tomograms"})
+        made = stamp(volume.fingerprint(), (version, choices, series))
+        if not existing.is_due(path, made, stamp_in):
+            return Written(volume.name, (path,), skipped=True)
         picks = yield from find(volume, settings)
-        write_picks(target(source), picks, volume, settings)
+        write_picks(path, picks, volume, settings, made, series)
         yield Notice(f"{volume.name}: {describe(picks)} in the tilt series {series.name}.")
-        return Written(volume.name, (target(source),))
+        return Written(volume.name, (path,))
 
-    return (yield from for_each(sources, name_of, work))
+    return (yield from for_each(sources, name_of, work, settings.output))
 
 
 def describe(picks: Picks) -> str:
@@ -64,11 +72,12 @@ def find(volume: Volume, settings: FindSettings) -> Job[Picks]:
         raise TomoloopError(f"{volume} has no voxel size. Give it with --override-header-apix.")
     mask, voxel = passing(volume, settings.threshold), np.array(volume.voxel_size or (1, 1, 1))
     factor = _binning(mask)
-    counts = yield from _binned(mask, factor, volume.name)
-    cell, full = as_vector(voxel * factor), int(np.prod(factor))
+    counts, cell, full = _binned(mask, factor), as_vector(voxel * factor), int(np.prod(factor))
+    half = (full + 1) // 2
 
     if settings.filament:
-        paths, width = filaments.trace(counts, full, cell)
+        cells, filled = yield from _cells(counts, half, volume.name)
+        paths, width = filaments.trace(cells, filled / full, cell)
         # A path stops about half a width short of each end.
         long = [
             path for path in paths if filaments.arc_lengths(path)[-1] + width >= settings.length
@@ -81,7 +90,9 @@ def find(volume: Volume, settings: FindSettings) -> Job[Picks]:
         points = np.clip((points / cell + 0.5) * factor - 0.5, 0, np.subtract(volume.shape, 1))
         return Picks(points, numbers, tangents)
 
-    found = find_particles(mask, counts >= (full + 1) // 2, factor, cell, not settings.centroid)
+    coarse = Converted(counts, bool, lambda filled: filled >= half)
+    objects = yield from find_objects(coarse, volume.name, 2**21)
+    found = find_particles(mask, coarse, objects, factor, cell, not settings.centroid)
     order = np.argsort(-found.voxels, kind="stable")
     centres, volumes = found.centres[order], found.voxels[order] * voxel.prod()
     smallest = settings.size
@@ -106,15 +117,27 @@ def _binning(mask: Voxels) -> Shape:
     return as_shape(np.where((thickness >= THICKNESS_TO_BIN) & np.greater(whole.shape, 1), 2, 1))
 
 
-def _binned(mask: Voxels, factor: Shape, label: str) -> Job[NDArray[np.uint8]]:
+def _binned(mask: Voxels, factor: Shape) -> Computed:
     """How many voxels of each cell are in the mask."""
-    whole = Region.of(mask.shape)
-    counts = np.zeros(whole.coarsened(factor).shape, np.uint8)
-    for slab in Region.of(counts.shape).slabs(2**20):
-        values = mask[slab.scaled(factor).index].view(np.uint8)
+
+    def read(cells: Region) -> NDArray[np.uint8]:
+        counts = np.zeros(cells.shape, np.uint8)
+        values = mask[cells.scaled(factor).index].view(np.uint8)
         for z, y, x in np.ndindex(factor):
             part = values[z :: factor[0], y :: factor[1], x :: factor[2]]
-            counts[slab.index][Region.of(part.shape).index] += part
+            counts[tuple(map(slice, part.shape))] += part
         release(mask)
-        yield Progress(label, slab.stop[0] / len(counts))
-    return counts
+        return counts
+
+    return Computed(Region.of(mask.shape).coarsened(factor).shape, np.uint8, read)
+
+
+def _cells(counts: Computed, least: int, label: str) -> Job[tuple[NDArray[Any], NDArray[Any]]]:
+    """The cells with at least so many voxels, and their counts."""
+    cells, filled = [], []
+    for slab in Region.of(counts.shape).slabs(2**20):
+        found = np.flatnonzero((values := counts.read(slab)) >= least)
+        cells.append(np.stack(np.unravel_index(found, slab.shape), 1) + slab.start)
+        filled.append(values.ravel()[found])
+        yield Progress(label, slab.stop[0] / counts.shape[0])
+    return np.concatenate(cells), np.concatenate(filled)

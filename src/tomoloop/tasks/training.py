@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from tomoloop.engine.devices import Device, choose_device, compiled
+from tomoloop.engine.devices import Compiled, Device, choose_device
 from tomoloop.engine.loop import Trainer
 from tomoloop.engine.optimiser import default_rate
 from tomoloop.errors import TomoloopError
@@ -51,7 +51,7 @@ class ModelTask:
 
     def __init__(self, model: Any, settings: Any, device: Device, batch_size: int) -> None:
         self.model, self.settings, self.device = model, settings, device
-        self.batch_size: int = settings.batch_size or batch_size
+        self.batch_size: int = settings.batch_size or batch_size * device.processes
         self.network: Any = model.network.to(device.handle)
 
     @property
@@ -94,7 +94,7 @@ class NetworkTask(ModelTask):
         preset = presets_for(card.task, card.planar).get(card.arch)
         super().__init__(model, settings, device, plan.default_batch_size(preset, card.crop))
         device.place(self.network)
-        self._compiled = compiled(self.network) if settings.xla else self.network
+        self._compiled = Compiled(self.network) if settings.xla else self.network
         # DeepLab pools a crop into one value, which a batch norm cannot take by itself.
         self.smallest_batch = 1 + (getattr(card.network, "decoder", "") == "deeplabv3plus")
         self.scored: Region | None = None

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tomoloop.geometry import Region, Shape, as_shape
 from tomoloop.io.arrays import Voxels
+from tomoloop.ops.orient import mirrored
 from tomoloop.tasks.denoise.specimen import CELL
 
 MAX_HELD_OUT = 16
@@ -40,8 +41,12 @@ class Recording:
     def read(self, region: Region) -> Tensor:
         """(maps, z, y, x). A volume that is smaller than the crop is mirrored."""
         inside = region & Region.of(self.shape)
-        values = np.stack([one[inside.index] for one in self.maps])
-        return torch.from_numpy(inside.pad(values, region)).float()
+        values = torch.stack([torch.as_tensor(one[inside.index]).float() for one in self.maps])
+        return mirrored(values, inside, region)
+
+    def move_to(self, device: torch.device) -> None:
+        held: Any = [torch.tensor(one[...], device=device) for one in self.maps]
+        self.maps = held
 
 
 class CropSampler:

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tomoloop.engine.batch import Replace, is_due
 from tomoloop.engine.devices import choose_device
 from tomoloop.engine.predict import Predictor
 from tomoloop.engine.tiling import OverlapTiling
@@ -22,6 +21,7 @@ from tomoloop.io import library
 from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
+from tomoloop.io.outputs import Existing
 from tomoloop.io.segmentations import DENOISED, OF_HALVES, stamp
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import read_volume
@@ -43,14 +43,14 @@ class Denoiser:
     iterations: int = 1
 
     @classmethod
-    def load(cls, settings: DenoiserChoice) -> Job["Denoiser"]:
+    def load(cls, settings: DenoiserChoice, volumes: int = 1) -> Job["Denoiser"]:
         device = choose_device(settings.gpu)
         if settings.model:
             model = yield from Model.load(settings.model, "denoise")
         else:
             general = library.DENOISERS[settings.method or "n2n"]
             model = Model.of(*(yield from library.load_named(general)), "denoise")
-        predictor = model.predictor(device, settings.tta, settings.tile)
+        predictor = model.predictor(device, settings.tta, settings.tile, volumes=volumes)
         if model.from_easymode:
             tiling = OverlapTiling(settings.tile or EASYMODE_TILE, shrinks=False)
             predictor = replace(predictor, tiling=tiling)
@@ -126,7 +126,7 @@ class Denoiser:
         fixes: ReadSettings,
         defocus: float | None,
         path: Path,
-        existing: Replace,
+        existing: Existing,
     ) -> Job[Written]:
         if defocus and self.model.card.ctf is None:
             yield Notice("This denoiser does not correct the CTF: the defocus is unused.", True)
@@ -147,7 +147,7 @@ class Denoiser:
                 f"{path} is no result of tomoloop's, and may be the whole reconstruction of these "
                 "halves. Choose another --output."
             )
-        if not is_due(path, like, existing):
+        if not existing.is_due(path, like.stamp):
             return Written(name, (path,), skipped=True)
         with staged(path) as partial, new_mrc(partial, like, np.float32) as output:
             yield from self.fill(volumes, fixes, defocus, output)

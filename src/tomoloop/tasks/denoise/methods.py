@@ -90,25 +90,30 @@ class Crop:
 
 # From (batch, 1, z, y, x) to the network's output, without gradients.
 Guess = Callable[[Tensor], Tensor]
+Generators = Sequence[np.random.Generator]  # one for each crop
 
 
-def paired(
-    crops: Sequence[Crop], flips: Sequence[set[int]], rng: np.random.Generator, either_way: bool
-) -> Batch:
-    """Noise2Noise predicts either half from the other, and distillation the second map."""
+def either_way(crops: Sequence[Crop], rngs: Generators) -> list[Crop]:
+    """With their halves in a random order."""
+    return [
+        Crop(crop.recording, crop.maps.flip(0)) if rng.random() < 0.5 else crop
+        for crop, rng in zip(crops, rngs, strict=True)
+    ]
+
+
+def paired(crops: Sequence[Crop], flips: Sequence[set[int]]) -> Batch:
+    """Noise2Noise and distillation predict the second map from the first."""
     pairs = torch.stack(
         [crop.maps.flip(list(axes)) for crop, axes in zip(crops, flips, strict=True)]
     )
-    if either_way:
-        pairs = torch.stack([pair.flip(0) if rng.random() < 0.5 else pair for pair in pairs])
     return Batch([crop.recording.name for crop in crops], pairs[:, :1], pairs[:, 1:])
 
 
-def deep_de_wedge(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator) -> Batch:
+def deep_de_wedge(crops: Sequence[Crop], guess: Guess, rngs: Generators) -> Batch:
     """What the target never measured is not scored, so no target is the network's own work."""
-    crops = [Crop(c.recording, c.maps.flip(0)) if rng.random() < 0.5 else c for c in crops]
-    samples = []
-    for crop, guessed in zip(crops, guess(torch.stack([c.maps[:1] for c in crops])), strict=True):
+    crops, samples = either_way(crops, rngs), []
+    guesses = guess(torch.stack([crop.maps[:1] for crop in crops]))
+    for crop, guessed, rng in zip(crops, guesses, rngs, strict=True):
         turn = random_rotation(rng)
         m, r = crop.mask(), crop.mask(turn)
         # The target is filled too, only so that its wedge does not leak into what is scored.
@@ -120,11 +125,11 @@ def deep_de_wedge(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator)
     return Batch.join(samples)
 
 
-def iso_net(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator) -> Batch:
+def iso_net(crops: Sequence[Crop], guess: Guess, rngs: Generators) -> Batch:
     """Each filled half is the other's target, at every frequency."""
     guesses = guess(torch.cat([crop.maps for crop in crops])[:, None])[:, 0]
     samples = []
-    for crop, guessed in zip(crops, guesses.split(2), strict=True):
+    for crop, guessed, rng in zip(crops, guesses.split(2), rngs, strict=True):
         guessed = crop.as_imaged(guessed)
         filled = crop.filled(guessed)
         # The noise that was removed, turned so that it lies in the wedge.
@@ -139,11 +144,11 @@ def iso_net(crops: Sequence[Crop], guess: Guess, rng: np.random.Generator) -> Ba
 
 
 def iso_net_alone(
-    crops: Sequence[Crop], guess: Guess, rng: np.random.Generator, added_noise: float
+    crops: Sequence[Crop], guess: Guess, rngs: Generators, added_noise: float
 ) -> Batch:
     """A single map is its own target."""
-    samples = []
-    for crop, guessed in zip(crops, guess(torch.stack([c.maps for c in crops])), strict=True):
+    guesses, samples = guess(torch.stack([crop.maps for crop in crops])), []
+    for crop, guessed, rng in zip(crops, guesses, rngs, strict=True):
         turn = random_rotation(rng)
         m, target = crop.mask(), rotate(crop.filled(crop.as_imaged(guessed)), turn)
         white = torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)

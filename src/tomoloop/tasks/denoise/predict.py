@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tomoloop.engine.batch import BatchResult, Replace, for_each, protect_inputs
+from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.events import Job, Notice, Written
 from tomoloop.io.acquisition import Acquisition, acquisitions
 from tomoloop.io.halves import Files, find_inputs
+from tomoloop.io.outputs import Existing, protect_inputs
 from tomoloop.io.volumes import open_source, require_distinct_names
 from tomoloop.settings.denoising import DenoiseSettings
 from tomoloop.tasks.denoise.denoiser import Denoiser
@@ -22,8 +23,9 @@ def denoise(settings: DenoiseSettings) -> Job[BatchResult]:
 
     protect_inputs([s for files in inputs for s in files.sources], list(map(path_of, inputs)))
     defoci = defoci_of(names, settings)
-    denoiser = yield from Denoiser.load(settings)
-    existing: Replace = "all" if settings.overwrite else "none"
+    existing = Existing.given(settings.overwrite)
+    denoiser = yield from Denoiser.load(settings, len(inputs))
+    at_once = denoiser.predictor.device.files_at_once
 
     def work(files: Files) -> Job[Written]:
         if len(files.sources) > 1:
@@ -34,7 +36,7 @@ def denoise(settings: DenoiseSettings) -> Job[BatchResult]:
         )
         return (yield from job)
 
-    return (yield from for_each(inputs, lambda files: files.name, work))
+    return (yield from for_each(inputs, lambda files: files.name, work, settings.output, at_once))
 
 
 def defoci_of(names: Sequence[str], settings: DenoiseSettings) -> dict[str, float | None]:

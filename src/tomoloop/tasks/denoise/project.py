@@ -13,6 +13,7 @@ from tomoloop.events import Finished, Job, Notice, Progress, Written
 from tomoloop.geometry import Region
 from tomoloop.io.arrays import mean_of
 from tomoloop.io.halves import Files, find_halves
+from tomoloop.io.outputs import REPLACE_OUTDATED
 from tomoloop.io.pairing import candidates
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.halves import HALVES, has_halves
@@ -59,7 +60,8 @@ def train_in_project(
 def denoise_project(
     project: Project, names: Sequence[str], settings: DenoiseSettings
 ) -> Job[BatchResult]:
-    defoci, denoiser = defoci_of(names, settings), (yield from Denoiser.load(settings))
+    defoci, denoiser = defoci_of(names, settings), (yield from Denoiser.load(settings, len(names)))
+    at_once = denoiser.predictor.device.files_at_once
 
     def work(name: str) -> Job[Written]:
         entry = project.document.tomogram(name)
@@ -67,9 +69,11 @@ def denoise_project(
         halves = has_halves(entry) and denoiser.model.card.method not in (None, "distill")
         volumes = [project.volume(entry, flavour) for flavour in (HALVES if halves else [MAIN])]
         path = settings.output / f"{name}.mrc"
-        return denoiser.write(name, volumes, entry.corrections, defoci[name], path, "outdated")
+        return denoiser.write(
+            name, volumes, entry.corrections, defoci[name], path, REPLACE_OUTDATED
+        )
 
-    return (yield from for_each(names, str, work))
+    return (yield from for_each(names, str, work, settings.output, at_once))
 
 
 def find_wholes(

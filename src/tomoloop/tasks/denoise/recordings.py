@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,7 +18,13 @@ from tomoloop.io.halves import Files, find_pairs
 from tomoloop.io.volumes import Source, find_volumes, open_source
 from tomoloop.ops import optics
 from tomoloop.ops.spectra import estimate_tilt_range
-from tomoloop.settings.denoising import DenoiserSettings, DistillSettings, SpecimenSettings
+from tomoloop.ranks import on_this_machine
+from tomoloop.settings.denoising import (
+    DenoiserSettings,
+    DistillSettings,
+    Microscope,
+    SpecimenSettings,
+)
 from tomoloop.tasks.denoise import specimen
 from tomoloop.tasks.denoise.crops import Recording
 from tomoloop.tasks.denoise.maps import Maps
@@ -58,7 +64,7 @@ def self_supervised(
     for recording, tilt_range in zip(recordings, ranges, strict=False):
         recording.tilt_range = tilt_range
     for recording, maps, defocus in zip(recordings, opened, defoci, strict=False):
-        recording.transfer = _ctf_magnitude(maps.apix, defocus, settings)
+        recording.transfer = partial(_ctf_magnitude, maps.apix, defocus, settings.microscope)
     return recordings, defoci
 
 
@@ -117,12 +123,9 @@ def _tilt_range(
     return given
 
 
-def _ctf_magnitude(apix: float, defocus: float, settings: DenoiserSettings) -> object:
-    @cache
-    def on_grid(shape: Shape) -> Tensor:
-        return torch.from_numpy(np.abs(optics.ctf(optics.radius(shape, apix), defocus, settings)))
-
-    return on_grid
+@lru_cache(256)
+def _ctf_magnitude(apix: float, defocus: float, microscope: Microscope, shape: Shape) -> Tensor:
+    return torch.from_numpy(np.abs(optics.ctf(optics.radius(shape, apix), defocus, microscope)))
 
 
 def _load(
@@ -133,7 +136,8 @@ def _load(
         wholes, given = [files.whole for files in inputs], find_volumes(settings.mask)
         found = dict(find_pairs(wholes, given, "mask", "--data and --mask"))
         masks = [found[whole] for whole in wholes]
-    held = fits_in_memory(sum(2 * len(m.tomograms) * math.prod(m.shape) for m in opened))
+    needed = sum(2 * len(maps.tomograms) * math.prod(maps.shape) for maps in opened)
+    held = fits_in_memory(needed * on_this_machine(settings.gpu))
     if not held:
         yield Notice("The tomograms stay on disk, which is slower.")
     recordings: list[Recording] = []

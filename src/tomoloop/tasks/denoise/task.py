@@ -43,6 +43,9 @@ class DenoisingTask(NetworkTask):
         super().__init__(model, settings, device)
         self.method = model.card.method
         self.added_noise = getattr(settings, "added_noise", 0)
+        if device.can_hold(sum(2 * len(r.maps) * math.prod(r.shape) for r in recordings)):
+            for recording in recordings:
+                recording.move_to(device.handle)
         self.sampler = CropSampler(recordings, model.card.crop, settings.specimen)
         hold_out = (
             self.sampler.hold_out_whole if settings.split == "tomogram" else self.sampler.hold_out
@@ -51,22 +54,19 @@ class DenoisingTask(NetworkTask):
         self.single_maps = len(recordings[0].maps) == 1
         self.typical_shape = as_shape(np.median([one.shape for one in recordings], axis=0))
 
-    def training_batch(self, rng: np.random.Generator) -> Batch:
-        # IsoNet2 makes two samples of each pair of halves.
-        count = self.batch_size / (2 if self.method == "iso" and not self.single_maps else 1)
-        crops = [self._crop(*self.sampler.draw(rng)) for _ in range(math.ceil(count))]
+    def training_batch(self, rngs: Sequence[np.random.Generator]) -> Batch:
+        if self.method == "iso" and not self.single_maps:
+            rngs = rngs[::2]  # It makes two samples of each pair of halves.
+        crops = [self._crop(*self.sampler.draw(rng)) for rng in rngs]
         if self.method == "ddw":
-            return methods.deep_de_wedge(crops, self.infer, rng)
+            return methods.deep_de_wedge(crops, self.infer, rngs)
         if self.single_maps:
-            return methods.iso_net_alone(crops, self.infer, rng, self.added_noise)
+            return methods.iso_net_alone(crops, self.infer, rngs, self.added_noise)
         if self.method == "iso":
-            return methods.iso_net(crops, self.infer, rng)
-        return methods.paired(
-            crops,
-            Dice(self.settings, len(crops), rng).reflections(self.settings),
-            rng,
-            either_way=self.method == "n2n",
-        )
+            return methods.iso_net(crops, self.infer, rngs)
+        if self.method == "n2n":
+            crops = methods.either_way(crops, rngs)
+        return methods.paired(crops, Dice(self.settings, rngs).reflections(self.settings))
 
     def validation_batches(self) -> Iterator[Batch]:
         for crop in (self._crop(*place) for place in self.held_out):
@@ -139,7 +139,7 @@ class DenoisingTask(NetworkTask):
         return {"agreement": overall} | {f"agreement_{name}": v for name, v in shares.items()}
 
     def _crop(self, recording: Recording, region: Region) -> Crop:
-        return Crop(recording, recording.read(region).to(self.device.handle))
+        return Crop(recording, self.device.upload(recording.read(region)))
 
 
 def _power(values: Tensor) -> Tensor:

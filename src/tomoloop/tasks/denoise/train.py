@@ -15,7 +15,7 @@ from tomoloop.io.halves import Files, find_inputs, find_pairs
 from tomoloop.io.models import EASYMODE_CROP, CtfCorrection, ModelCard
 from tomoloop.io.volumes import find_volumes, name_of
 from tomoloop.networks import plan
-from tomoloop.settings.denoising import DenoiserSettings, DistillSettings, Microscope
+from tomoloop.settings.denoising import DenoiserSettings, DistillSettings
 from tomoloop.tasks.cards import new_model
 from tomoloop.tasks.denoise import recordings as reading
 from tomoloop.tasks.denoise.crops import Recording
@@ -39,7 +39,7 @@ def denoiser_trainer(settings: DenoiserSettings) -> Job[Trainer[Any]]:
     _check_method(settings)
     opened = yield from reading.open_all(inputs, settings)
     recordings, defoci = yield from reading.self_supervised(inputs, opened, settings)
-    microscope = {name: getattr(settings, name) for name in Microscope.model_fields}
+    microscope = dict(settings.microscope)
     ctf = (
         CtfCorrection(defoci=dict(zip((f.name for f in inputs), defoci, strict=True)), **microscope)
         if defoci

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from tomoloop.engine.batch import BatchResult, for_each, protect_inputs, refuse_existing
+from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.engine.devices import choose_device
 from tomoloop.events import Job, Progress, Written
 from tomoloop.io.confusion import Confusion
 from tomoloop.io.documents import write_table
 from tomoloop.io.morphologies import MORPHOLOGY_SUFFIXES
+from tomoloop.io.outputs import protect_inputs, require_room_for
 from tomoloop.io.paths import expand
 from tomoloop.settings.neurons import (
     NeuronEvaluateSettings,
@@ -26,7 +27,7 @@ def predict(settings: NeuronPredictSettings, own: OwnNetwork | None = None) -> J
         dict.fromkeys(f for item in settings.data for f in expand(Path(item), MORPHOLOGY_SUFFIXES))
     )
     protect_inputs(files, [settings.output])
-    refuse_existing([settings.output], settings.overwrite)
+    require_room_for(settings.output, settings.overwrite)
     model, rows = _load(settings, own), list[Any]()
 
     def work(file: Path) -> Job[Written]:

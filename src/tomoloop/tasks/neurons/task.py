@@ -42,10 +42,13 @@ class NeuronTask(ModelTask):
         self.scorer = Scorer(settings, model.card.classes)
         self.loss, self.metrics = self.scorer.loss, self.scorer.metrics
 
-    def training_batch(self, rng: np.random.Generator) -> Any:
-        chosen = [self.training[i] for i in rng.integers(len(self.training), size=self.batch_size)]
+    def training_batch(self, rngs: Sequence[np.random.Generator]) -> Any:
+        chosen = [self.training[int(rng.integers(len(self.training)))] for rng in rngs]
         if self.settings.augment:
-            chosen = [(augmented(tree, rng), label) for tree, label in chosen]
+            chosen = [
+                (augmented(tree, rng), label)
+                for (tree, label), rng in zip(chosen, rngs, strict=True)
+            ]
         return self._batch(chosen)
 
     def validation_batches(self) -> Iterator[Any]:

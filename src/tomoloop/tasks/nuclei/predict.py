@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tomoloop.engine.batch import BatchResult, for_each, protect_inputs, refuse_existing
+from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.engine.devices import choose_device
 from tomoloop.events import Job, Written
 from tomoloop.geometry import Region
 from tomoloop.io.documents import write_table
+from tomoloop.io.outputs import Existing, protect_inputs
 from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
 from tomoloop.io.segmentations import stamp
 from tomoloop.io.volume import Volume
@@ -90,16 +91,15 @@ def predict(settings: NucleiPredictSettings) -> Job[BatchResult]:
     require_distinct_names(sources)
     protect_inputs(sources, list(outputs))
     finder = Finder((yield from Model.load(settings.model, "nuclei")), settings)
-    digest = finder.model.digest()
+    digest, existing = finder.model.digest(), Existing.given(settings.overwrite)
 
     def work(source: Source) -> Job[Written]:
         numbered, typed, table = paths = result_paths(settings.output, name_of(source))
         # The table is written last, so masks without one are from a run that was cut short.
         picture = read_picture(source)
         made = stamp(digest, (picture.fingerprint(), settings.tta, finder.min_area))
-        if table.exists() and stamp_in(numbered) == made:
+        if not existing.is_due(table, made, lambda _: stamp_in(numbered)):
             return Written(picture.name, paths, skipped=True)
-        refuse_existing([table], settings.overwrite)
         found = yield from finder.find(picture)
         table.unlink(missing_ok=True)
         write_mask(numbered, found.instances, stamp=made)
@@ -107,4 +107,4 @@ def predict(settings: NucleiPredictSettings) -> Job[BatchResult]:
         write_table(table, found.rows(), COLUMNS)
         return Written(name_of(source), paths)
 
-    return (yield from for_each(sources, name_of, work))
+    return (yield from for_each(sources, name_of, work, settings.output))

@@ -74,21 +74,17 @@ class NucleiTask(NetworkTask):
         ]
         self._held_out = parts[:: -(-len(parts) // VALIDATION_PATCHES) or 1]
 
-    def training_batch(self, rng: np.random.Generator) -> Batch:
-        chosen = [
-            self.slides[i] for i in rng.choice(len(self.slides), self.batch_size, p=self._chances)
-        ]
+    def training_batch(self, rngs: Sequence[np.random.Generator]) -> Batch:
+        chosen = [self.slides[rng.choice(len(self.slides), p=self._chances)] for rng in rngs]
         crops = []
-        for slide in chosen:
+        for slide, rng in zip(chosen, rngs, strict=True):
             shape = as_shape(slide.image.shape[1:])
             # Edges would be seen seldom if the crop had to lie inside from the start.
             margin = np.multiply(self.model.card.crop, 0.3)
             centre = margin + rng.random(3) * (shape - 2 * margin)
             crops.append(slide.read(Region.around(centre, self.model.card.crop).moved_into(shape)))
-        images, masks = (
-            torch.stack(part).to(self.device.handle) for part in zip(*crops, strict=True)
-        )
-        dice = Dice(self.settings, len(chosen), rng)
+        images, masks = (self.device.upload(torch.stack(part)) for part in zip(*crops, strict=True))
+        dice = Dice(self.settings, rngs)
         images, masks = augment(images, masks, self.settings, dice, planar=True, outside=OUTSIDE)
         return Batch(images, masks, [slide.name for slide in chosen])
 

@@ -8,12 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tomoloop.engine.batch import BatchResult, for_each, protect_inputs, refuse_existing
+from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.engine.devices import Device, choose_device
 from tomoloop.events import Job, Progress, Written
 from tomoloop.io.confusion import Confusion
 from tomoloop.io.documents import write_table
 from tomoloop.io.models import ModelCard
+from tomoloop.io.outputs import Existing, protect_inputs, require_room_for
 from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
 from tomoloop.io.segmentations import stamp
 from tomoloop.io.volume import Volume
@@ -93,15 +94,14 @@ def predict(settings: PatchPredictSettings) -> Job[BatchResult]:
         require_distinct_names([*mapped, source])
         protect_inputs(sources, [path])
         made = stamp(classifier.digest, (picture.fingerprint(), settings.overlap))
-        if not (done := stamp_in(path) == made):
-            refuse_existing([path], settings.overwrite)
+        if due := Existing.given(settings.overwrite).is_due(path, made, stamp_in):
             write_mask(path, (yield from classifier.map(picture, settings.overlap)), classes, made)
         mapped.append(source)
-        return Written(picture.name, (path,), skipped=done)
+        return Written(picture.name, (path,), skipped=not due)
 
     result = yield from for_each(sources, name_of, work)
     if rows:
-        refuse_existing([table], settings.overwrite)
+        require_room_for(table, settings.overwrite)
         write_table(table, rows)
         result.written.append(Written(TABLE, (table,)))
         yield result.written[-1]

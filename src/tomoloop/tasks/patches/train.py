@@ -49,12 +49,10 @@ class PatchTask(NetworkTask):
         self.scorer = Scorer(settings, model.card.features)
         self.loss, self.metrics = self.scorer.loss, self.scorer.metrics
 
-    def training_batch(self, rng: np.random.Generator) -> Batch:
-        images, labels, sources = self._pick(rng.choice(self.training, self.batch_size))
+    def training_batch(self, rngs: Sequence[np.random.Generator]) -> Batch:
+        images, labels, sources = self._pick([rng.choice(self.training) for rng in rngs])
         no_masks = images.new_zeros(len(images), 0, *images.shape[2:], dtype=torch.uint8)
-        images, _ = augment(
-            images, no_masks, self.settings, Dice(self.settings, len(images), rng), planar=True
-        )
+        images, _ = augment(images, no_masks, self.settings, Dice(self.settings, rngs), planar=True)
         return Batch(images, labels, sources)
 
     def validation_batches(self) -> Iterator[Batch]:
@@ -85,7 +83,7 @@ class PatchTask(NetworkTask):
         self.scorer.save_confusion(weights)
 
     def _pick(self, indices: Any) -> Batch:
-        images, labels = (part[indices].to(self.device.handle) for part in self.data[:2])
+        images, labels = (self.device.upload(part[indices]) for part in self.data[:2])
         return Batch(images.float(), labels, [self.data.sources[index] for index in indices])
 
 

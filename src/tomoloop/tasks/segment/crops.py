@@ -1,19 +1,24 @@
 """Random training crops and fixed validation patches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tomoloop.engine.devices import Device
 from tomoloop.engine.tiling import tiles
 from tomoloop.geometry import Region, Shape, as_shape
 from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import IGNORE
 from tomoloop.ops.augment import Dice
+from tomoloop.ops.orient import mirrored
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.anchors import Anchors, IndexedExample
+from tomoloop.tasks.segment.examples import bytes_in_memory
 from tomoloop.tasks.training import Batch
 
 JITTER = 0.4  # how far an anchor may lie from a crop's middle, in crop lengths
@@ -53,22 +58,22 @@ class CropSampler:
         self.on_feature = [pool for pool in pools if pool.entries]
 
     def batch(self, dice: Dice) -> Batch:
-        rng, images, labels, sources = dice.rng, [], [], []
+        images, labels, sources = [], [], []
         mixed = dict(dice.throw(self.settings.aug_flavourmix))
-        for index, augmented in enumerate(dice.active):
+        for index, rng in enumerate(dice.rngs):
             pool = self.anywhere
             if self.on_feature and rng.random() < self.settings.foreground:
                 pool = self.on_feature[rng.integers(len(self.on_feature))]
             box, region, scored = self._place(pool, rng)
             flavours = list(box.example.images.values())
-            first, *others = rng.permutation(len(flavours)) if augmented else [0]
+            first, *others = rng.permutation(len(flavours)) if dice.active[index] else [0]
             images.append(_read_image(box, flavours[first], region))
             if others and index in mixed:
                 images[-1].lerp_(_read_image(box, flavours[others[0]], region), mixed[index])
             labels.append(_read_labels(box, self.features, region, scored))
             sources.append(box.example.name)
         for index, share in dice.throw(self.settings.aug_mixup) if self.empty.entries else ():
-            box, region, _ = self._place(self.empty, rng)
+            box, region, _ = self._place(self.empty, dice.rngs[index])
             images[index].lerp_(_read_image(box, box.example.image, region), share)
         return Batch(torch.stack(images), torch.stack(labels), sources)
 
@@ -103,22 +108,36 @@ def validation_patches(
     return batches
 
 
+def held_on(device: Device, boxes: Sequence[IndexedExample]) -> Sequence[IndexedExample]:
+    """With their voxels on the device, if they fit there. Crops are then cut there too."""
+    if not device.can_hold(bytes_in_memory([box.example for box in boxes])):
+        return boxes
+
+    def held(arrays: Mapping[str, Voxels]) -> dict[str, Any]:
+        return {name: torch.tensor(one[...], device=device.handle) for name, one in arrays.items()}
+
+    examples = (box.example for box in boxes)
+    moved = (replace(one, images=held(one.images), labels=held(one.labels)) for one in examples)
+    return [replace(box, example=one) for box, one in zip(boxes, moved, strict=True)]
+
+
 def _read_image(box: IndexedExample, image: Voxels, region: Region) -> Tensor:
     inside = region & Region.of(box.shape)
-    values = np.array(image[inside.index])
+    values = torch.as_tensor(image[inside.index]).to(torch.float32, copy=True)
     for hidden in box.hidden:
         values[(hidden & inside).within(inside).index] = 0
-    return torch.from_numpy(inside.pad(values, region)).float().reshape(-1, *region.shape)
+    return mirrored(values, inside, region).reshape(-1, *region.shape)
 
 
 def _read_labels(
     box: IndexedExample, features: Sequence[str], region: Region, scored: Region
 ) -> Tensor:
-    labels = np.full((len(features), *region.shape), IGNORE, np.uint8)
     inside = region & scored & Region.of(box.shape)
+    parts = {f: torch.as_tensor(mask[inside.index]) for f, mask in box.example.labels.items()}
+    labels = next(iter(parts.values())).new_full((len(features), *region.shape), IGNORE)
     for channel, feature in zip(labels, features, strict=True):
-        if feature in box.example.labels:
-            channel[inside.within(region).index] = box.example.labels[feature][inside.index]
+        if feature in parts:
+            channel[inside.within(region).index] = parts[feature]
     for hidden in box.hidden:
         labels[(hidden & region).within(region).index] = IGNORE
-    return torch.from_numpy(labels)
+    return labels

@@ -19,6 +19,7 @@ from tomoloop.io.training_sets import UNNAMED, Example, TrainingSet, find_sets, 
 from tomoloop.io.volume import Volume
 from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
+from tomoloop.ranks import on_this_machine
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment.boxes import resample_labels
 
@@ -55,8 +56,8 @@ def load_examples(
         items += [_prepare(example, one, voxel_size, unnamed, by_box) for example in one.examples]
     items = _merge_twins(items)
 
-    needed = sum(math.prod(e.image.shape) * (2 * len(e.images) + len(e.labels)) for e in items)
-    if settings.cache or fits_in_memory(needed):
+    needed = bytes_in_memory(items)
+    if settings.cache or fits_in_memory(needed * on_this_machine(settings.gpu)):
         for index, example in enumerate(items):
             items[index] = in_memory(example)
             yield Progress("Loading boxes", (index + 1) / len(items))
@@ -68,6 +69,10 @@ def load_examples(
 
 def typical_shape(examples: Sequence[Example]) -> Shape:
     return as_shape(np.median([example.shape for example in examples], axis=0))
+
+
+def bytes_in_memory(examples: Sequence[Example]) -> int:
+    return sum(math.prod(e.image.shape) * (2 * len(e.images) + len(e.labels)) for e in examples)
 
 
 def in_memory(example: Example) -> Example:

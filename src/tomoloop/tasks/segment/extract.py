@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tomoloop.engine.batch import protect_inputs
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, Vector, format_shape
 from tomoloop.io.arrays import Voxels, turned_about_x
 from tomoloop.io.centres import Points, centres_for, inside_volume
 from tomoloop.io.labels import FEATURE, IGNORE, LabelVolume, pair_labels, summarise
+from tomoloop.io.outputs import protect_inputs
 from tomoloop.io.pairing import pair
 from tomoloop.io.project.folder import Project
 from tomoloop.io.training_sets import MAIN, check_output, new_set

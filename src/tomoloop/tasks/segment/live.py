@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
+from tomoloop.engine.loop import Trainer
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Finished, Job, Notice, run
 from tomoloop.geometry import Region
@@ -42,7 +44,7 @@ def train_live(project: Project, settings: TrainSettings, steering: Steering) ->
 
         return predict
 
-    feed = _Feed(annotations, task, revision)
+    feed = _Feed(annotations, task, trainer, revision)
     return (yield from watch(trainer, steering, previewer, feed.update))
 
 
@@ -52,6 +54,7 @@ class _Feed:
 
     annotations: Annotations
     task: SegmentationTask
+    trainer: Trainer[Any]
     revision: object
     next_look: float = 0.0
     said: set[str] = field(default_factory=set)
@@ -63,7 +66,9 @@ class _Feed:
         self.revision = project.revision
         try:
             # Silently: a stop during this must wait for the loop, which saves the run.
-            notices = self.task.use(run(self.annotations.examples(), lambda event: None))
+            use = methodcaller("use", run(self.annotations.examples(), lambda event: None))
+            notices = use(self.task)
+            self.trainer.team.tell(use)
             notices.append(Notice("Your new annotations have joined the run."))
         except USER_ERRORS as error:
             notices = [Notice(f"Going on with the earlier annotations. {error}", warning=True)]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.engine.batch import BatchResult, Replace, for_each, protect_inputs
+from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Job, Preview, Written
+from tomoloop.io.outputs import REPLACE_OUTDATED, Existing, protect_inputs
 from tomoloop.io.project.folder import Project
 from tomoloop.io.segmentations import split_name
 from tomoloop.io.volume import Volume
@@ -42,28 +43,33 @@ def predict(volume: Volume, settings: PredictSettings) -> Job[dict[str, NDArray[
 def segment(settings: SegmentSettings) -> Job[BatchResult]:
     sources = _without_results(find_volumes(settings.data))
     require_distinct_names(sources)
-    segmenter = yield from Segmenter(settings).load()
+    existing = Existing.given(settings.overwrite)
+    segmenter = yield from Segmenter(settings, len(sources)).load()
     outputs = (segmenter.paths(settings.output, name_of(source)) for source in sources)
     protect_inputs(sources, [path for paths in outputs for path in paths.values()])
-    existing: Replace = "all" if settings.overwrite else "none"
 
     def work(source: Source) -> Job[Written]:
         volume = open_source(source)
         return segmenter.write(volume, settings, settings.output, settings.format, existing)
 
-    return (yield from for_each(sources, name_of, work))
+    return (
+        yield from for_each(sources, name_of, work, settings.output, segmenter.device.files_at_once)
+    )
 
 
 def segment_project(
     project: Project, names: Sequence[str], run: str, settings: PredictSettings
 ) -> Job[BatchResult]:
-    segmenter, folder = (yield from Segmenter(settings).load()), project.results_folder(run)
+    segmenter = yield from Segmenter(settings, len(names)).load()
+    folder = project.results_folder(run)
 
     def work(name: str) -> Job[Written]:
         entry = project.document.tomogram(name)
-        return segmenter.write(project.volume(entry), entry.corrections, folder, "int8", "outdated")
+        return segmenter.write(
+            project.volume(entry), entry.corrections, folder, "int8", REPLACE_OUTDATED
+        )
 
-    return (yield from for_each(names, str, work))
+    return (yield from for_each(names, str, work, folder, segmenter.device.files_at_once))
 
 
 def segment_view(project: Project, view: View, settings: PredictSettings) -> Job[None]:

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from tomoloop.errors import USER_ERRORS, TomoloopError
+from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Failed, Job, Progress
 from tomoloop.geometry import Region
 from tomoloop.io.arrays import Converted, Voxels
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
+from tomoloop.io.outputs import refuse_existing
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.imports import reference_mask
@@ -46,8 +47,7 @@ def export_masks(
 ) -> Job[None]:
     """Write a mask of 0 and 1 for each segmentation."""
     targets = {path: folder / f"{path.stem}_mask.mrc" for path in results}
-    if taken := [target for target in targets.values() if target.exists()]:
-        raise TomoloopError(f"{taken[0]} already exists. Choose another folder.")
+    refuse_existing(targets.values())
     for path, target in targets.items():
         result = read_volume(path)
         with (

@@ -11,8 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tomoloop.engine.batch import Replace, is_due
-from tomoloop.engine.devices import choose_device, compiled
+from tomoloop.engine.devices import choose_device
 from tomoloop.engine.predict import Predictor
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Written
@@ -21,6 +20,7 @@ from tomoloop.io import library
 from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
+from tomoloop.io.outputs import Existing
 from tomoloop.io.segmentations import FULL_SCALE, LABEL_MAP, segmentation_path, stamp
 from tomoloop.io.volume import Volume
 from tomoloop.settings import PredictSettings, ReadSettings
@@ -45,8 +45,8 @@ class Loaded:
 class Segmenter:
     """One or more models. They share each tomogram's opening, checks and normalisation."""
 
-    def __init__(self, settings: PredictSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: PredictSettings, volumes: int = 1) -> None:
+        self.settings, self.volumes = settings, volumes
         self.device = choose_device(settings.gpu)
         self.loaded: list[Loaded] = []
 
@@ -67,16 +67,15 @@ class Segmenter:
 
     def _add(self, model: Model, features: Sequence[str]) -> None:
         settings, card = self.settings, model.card
-        predictor = model.predictor(self.device, settings.tta, settings.tile, settings.overlap)
+        predictor = model.predictor(
+            self.device, settings.tta, settings.tile, settings.overlap, self.volumes, settings.xla
+        )
         digest = model.digest()
         recipe: list[object] = [card.voxel_size, card.normalization, settings.tta]
         if not card.sees_locally or card.normalization == "local":
             recipe += [settings.tile, settings.overlap]
         # The predictor has its own copy of the weights.
         model.network.to("meta")
-        if settings.xla:
-            whole = compiled(predictor.network)
-            predictor = replace(predictor, network=lambda x, keep: whole(x)[keep.index])
         outputs = model.select(features) + [LABEL_MAP] * (card.exclusive and not features)
         self.loaded.append(Loaded(model, outputs, predictor, digest, recipe))
 
@@ -115,7 +114,7 @@ class Segmenter:
         yield from one.predictor.run(view, store, view.volume.name)
 
     def write(
-        self, volume: Volume, fixes: ReadSettings, folder: Path, dtype: str, existing: Replace
+        self, volume: Volume, fixes: ReadSettings, folder: Path, dtype: str, existing: Existing
     ) -> Job[Written]:
         volume, paths = with_true_voxel_size(volume, fixes), self.paths(folder, volume.name)
         # All that decides a result, so that a finished one can be told from a stale one.
@@ -127,7 +126,7 @@ class Segmenter:
             for feature in one.features:
                 holding = LABEL_MAP * one.is_label_map(feature)
                 like = replace(volume, stamp=stamp(one.digest, (one.recipe, source), holding))
-                if is_due(paths[feature], like, existing):
+                if existing.is_due(paths[feature], like.stamp):
                     due[feature] = like, "int16" if holding else dtype
             work += [(one, due)] if due else []
         if not work:

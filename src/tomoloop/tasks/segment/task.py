@@ -17,7 +17,7 @@ from tomoloop.settings import TrainSettings
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.anchors import IndexedExample
-from tomoloop.tasks.segment.crops import CropSampler, validation_patches
+from tomoloop.tasks.segment.crops import CropSampler, held_on, validation_patches
 from tomoloop.tasks.segment.examples import typical_shape
 from tomoloop.tasks.training import Batch, NetworkTask
 from tomoloop.tasks.workbench.pictures import Patch
@@ -62,7 +62,9 @@ class SegmentationTask(NetworkTask):
         assign = self.split.by_tomogram if settings.split == "tomogram" else self.split.assign
         training, validation = assign(boxes, settings.validation, settings.split_seed)
         self.typical_shape = typical_shape(examples)
-        self._sampler = CropSampler(training, self.features, settings, crop, self.scored)
+        self._sampler = CropSampler(
+            held_on(self.device, training), self.features, settings, crop, self.scored
+        )
         self._patches = validation_patches(validation, self.features, crop, multiple)
 
         notices = [Notice(f"Boxes: {len(training)} to train on, {len(validation)} for validation.")]
@@ -87,8 +89,8 @@ class SegmentationTask(NetworkTask):
             )
         return notices + [Notice(text, warning=True) for text in warnings]
 
-    def training_batch(self, rng: np.random.Generator) -> Batch:
-        dice = Dice(self.settings, self.batch_size, rng)
+    def training_batch(self, rngs: Sequence[np.random.Generator]) -> Batch:
+        dice = Dice(self.settings, rngs)
         images, labels, sources = self._to_device(self._sampler.batch(dice))
         card = self.model.card
         voxel_size = card.voxel_size or (1, 1, 1)
@@ -142,6 +144,5 @@ class SegmentationTask(NetworkTask):
         super().save(weights)
 
     def _to_device(self, batch: Batch) -> Batch:
-        return Batch(
-            batch.images.to(self.device.handle), batch.labels.to(self.device.handle), batch.sources
-        )
+        images, labels = map(self.device.upload, batch[:2])
+        return Batch(images, labels, batch.sources)

@@ -7,6 +7,7 @@ from typing import Any
 from tomoloop.engine.loop import Trainer
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice
+from tomoloop.ranks import world_size
 from tomoloop.settings.training import ToolSettings
 from tomoloop.tasks.workbench import patches
 from tomoloop.tasks.workbench.batch_size import find_batch_size
@@ -19,6 +20,8 @@ def perform(
     trainer = yield from building
     if tools.trains:
         return (yield from trainer.run(stop))
+    if world_size() > 1:
+        raise TomoloopError("Only training is shared among processes. Run this without torchrun.")
     with closing(job := _use(trainer, tools)):
         try:
             while not (stop and stop.is_set()):

@@ -1,0 +1,96 @@
+"""Whether an output may be written: over an input, over an old result, or beside another job."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tomoloop.errors import TomoloopError
+from tomoloop.io.atomic import writing_to
+from tomoloop.io.volumes import Source, read_volume
+
+# Jobs that were submitted together start at any time, but share this moment.
+SUBMITTED_VARIABLE = "TOMOLOOP_SUBMITTED"
+
+
+@dataclass(frozen=True)
+class Existing:
+    """What to do about results that are there already. A stamp says how one was made."""
+
+    replace_others: bool
+    redo_before: float = 0
+    """A result with the right stamp is made again if it is older than this."""
+
+    @classmethod
+    def given(cls, overwrite: bool) -> "Existing":
+        """Overwriting spares what a fellow job has written in the meantime."""
+        return cls(overwrite, overwrite * float(os.environ.get(SUBMITTED_VARIABLE, time.time())))
+
+    def is_due(
+        self,
+        path: Path,
+        stamp: str | None,
+        stamp_in: Callable[[Path], str | None] = lambda path: read_volume(path).stamp,
+    ) -> bool:
+        if not path.exists() or path.stat().st_mtime < self.redo_before:
+            return True
+        try:
+            found = stamp_in(path)
+        except TomoloopError:
+            return True  # It is unreadable, so replacing it loses nothing.
+        if found != stamp and not self.replace_others:
+            raise TomoloopError(
+                f"{path} already exists, but is not from this input, model and settings. "
+                "Replace it with --overwrite, or choose another --output."
+            )
+        return found != stamp
+
+
+REPLACE_OUTDATED = Existing(replace_others=True)
+
+
+def refuse_existing(outputs: Iterable[Path], cure: str = "Choose another folder.") -> None:
+    for output in outputs:
+        if output.exists():
+            raise TomoloopError(f"{output} already exists. {cure}")
+
+
+def require_room_for(output: Path, overwrite: bool) -> None:
+    if not overwrite:
+        refuse_existing([output], "Replace it with --overwrite, or choose another --output.")
+
+
+def protect_inputs(sources: Sequence[Source], outputs: Sequence[Path]) -> None:
+    files = (source if isinstance(source, Path) else source.path for source in sources)
+    inputs = {file.resolve() for file in files if file}
+    for output in outputs:
+        if output.resolve() in inputs:
+            raise TomoloopError(
+                f"{output} is both an input and an output. Leave it out of --data, "
+                "or choose another --output."
+            )
+
+
+@contextmanager
+def claim(folder: Path, name: str) -> Iterator[bool]:
+    """Whether no other process has `name`. The system frees a claim if its holder is killed."""
+    file = folder / f".{name}.claim"
+    try:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(file, thread_local=False).acquire(timeout=0)
+    except Timeout:
+        lock = None
+    if lock is None:
+        yield False
+        return
+    with lock:
+        try:
+            yield True
+        finally:
+            with suppress(OSError):  # Windows cannot remove an open file.
+                file.unlink()
