@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, Parameter
 
 from tomoloop.cli import commands, library, other_tasks, submit, viewer
+from tomoloop.cli.doctor import doctor
 from tomoloop.errors import USER_ERRORS
 
 app = App(
@@ -33,10 +34,12 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "download": library.download,
     "add": library.add,
     "set": library.set_preferences,
+    "doctor": doctor,
 }
 for order, (name, command) in enumerate(COMMANDS.items()):
     app.command(command, name=name, sort_key=order)
 other_tasks.add_to(app, len(COMMANDS))
+app.register_install_completion_command(help="Make Tab complete commands and flags in your shell.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,10 +1,8 @@
 """The commands that open napari."""
 
-import os
-import sys
-from importlib.util import find_spec
 from pathlib import Path
 
+from tomoloop.cli.installation import has_display, missing_from
 from tomoloop.errors import TomoloopError
 
 
@@ -19,10 +17,10 @@ def view(*paths: Path) -> int:
     for path in paths:
         if not path.exists():
             raise TomoloopError(f"{path} is neither a command nor a file. See `tomoloop --help`.")
-    if not _has_display():
-        raise TomoloopError("There is no display for napari. See `tomoloop --help` for commands.")
-    if not find_spec("napari"):
-        raise TomoloopError('The viewer is not installed. Install tomoloop with its "gui" extra.')
+    if obstacle := _obstacle():
+        raise TomoloopError(
+            f"{obstacle} See `tomoloop --help` for the commands that need no viewer."
+        )
     from tomoloop.gui.launch import launch
 
     launch(paths)
@@ -37,7 +35,7 @@ def demo(
     Parameters
     ----------
     headless
-        Train, segment and draw the result without napari, as happens where there is no display.
+        Train, segment and draw the result without napari, as happens where it cannot open.
     output
         The folder of the demo's project.
     minutes
@@ -51,13 +49,17 @@ def demo(
         if output.exists() and (output.is_file() or any(output.iterdir())):
             raise TomoloopError(f"{output} holds other files. Choose another --output.")
         show(create_sample_project(output, labelled=True))
-    if not headless and _has_display():
-        return view(output)
+    if not headless:
+        if not (obstacle := _obstacle()):
+            return view(output)
+        print(f"{obstacle} The demo runs headless.")
     from tomoloop.tasks.demo import run_demo
 
     return show_training(lambda stop: run_demo(output, minutes, stop))
 
 
-def _has_display() -> bool:
-    on_screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    return sys.platform != "linux" or bool(on_screen)
+def _obstacle() -> str | None:
+    """Why napari cannot open, if it cannot."""
+    if missing := missing_from("gui"):
+        return f'The viewer lacks {", ".join(missing)}. Install tomoloop with its "gui" extra.'
+    return None if has_display() else "There is no display for napari."
