@@ -1,12 +1,16 @@
 """The commands that open napari."""
 
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from tomoloop.cli.installation import has_display, missing_from
 from tomoloop.errors import TomoloopError
 
 
-def view(*paths: Path) -> int:
+# With hyphens allowed, a mistyped command is blamed for the error, and not its flags.
+def view(*paths: Annotated[Path, Parameter(allow_leading_hyphen=True)]) -> int:
     """Open napari with tomoloop's panel.
 
     Parameters
