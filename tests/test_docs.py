@@ -13,7 +13,7 @@ from PIL import Image
 
 import tomoloop
 from tomoloop.cli import app, main
-from tomoloop.settings import Settings, TrainSettings
+from tomoloop.settings import TrainSettings
 from tomoloop.settings.base import flag
 from tomoloop.tasks.sample import create_sample_project
 
@@ -156,26 +156,13 @@ def lay_out(examples, request, textured):
     return lay_out
 
 
-class Valid(Exception):
-    pass
-
-
 def validate(words):
     """Parses a line, and checks it against its settings if it has any, but runs nothing."""
     command, bound, _ = app.parse_args(words, exit_on_error=False)
     if words[:1] == ["submit"]:
-        start = next(n for n, word in enumerate(words[1:], 1) if word in app and word[0] != "-")
-        validate(words[start:])
-    elif "config" in bound.signature.parameters:
-        parse = Settings.parse.__func__
-
-        def parse_and_stop(model, *values):
-            raise Valid(parse(model, *values))
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Settings, "parse", classmethod(parse_and_stop))
-            with pytest.raises(Valid):
-                command(*bound.args, **bound.kwargs)
+        validate(command.settings(*bound.args, **bound.kwargs).command)
+    elif hasattr(command, "settings"):
+        command.settings(*bound.args, **bound.kwargs)
     elif command is app.default_command:
         assert all(path.exists() for path in bound.args), f"No such command or example: {words}"
 

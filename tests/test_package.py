@@ -92,6 +92,7 @@ def test_the_base_install_works_with_no_qt_display_or_network(
         "even": (1, '"gui" extra'),
         f"{nuclei_train} --title x --encoder resnet18": (1, '"encoders" extra'),
         f"neurons train --table {neuron_table} --title x": (1, '"neurons" extra'),
+        "submit -- train --title x": (1, '"slurm" extra'),
     }
     program = (
         "import sys; from tomoloop.cli import main\n"

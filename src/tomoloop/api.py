@@ -112,7 +112,7 @@ def distill(
 def denoise(
     data: Any = None,
     model: Any = None,
-    output: Any = "denoised",
+    output: Any = None,
     *,
     on_event: Listener = log,
     **options: Any,
@@ -125,7 +125,7 @@ def denoise(
 def segment(
     data: Any,
     model: Any = None,
-    output: Any = "segmented",
+    output: Any = None,
     *,
     on_event: Listener = log,
     **options: Any,
@@ -134,7 +134,7 @@ def segment(
 
     If some tomograms fail, the rest are still done before the error is raised.
     """
-    settings = SegmentSettings.parse({"data": data, "model": model, "output": output, **options})
+    settings = parse(SegmentSettings, None, options, data=data, model=model, output=output)
     return paths_of(run(prediction.segment(settings), on_event))
 
 

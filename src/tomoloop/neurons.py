@@ -25,6 +25,7 @@ def train(
     on_event: Listener = log,
     **options: Any,
 ) -> Any:
+    """Train on the morphologies that a table lists. See `NeuronSettings`."""
     settings = parse(models.NeuronSettings, config, options, table=table)
     return run(training.train(settings, stop, network), on_event)
 
@@ -37,6 +38,7 @@ def cross_validate(
     on_event: Listener = log,
     **options: Any,
 ) -> Confusion:
+    """Score each neuron with a model that never saw its group. See `CrossValidateSettings`."""
     settings = parse(models.CrossValidateSettings, config, options, table=table)
     return run(training.cross_validate(settings, network), on_event)
 
@@ -50,6 +52,7 @@ def predict(
     on_event: Listener = log,
     **options: Any,
 ) -> Path:
+    """Write a table of classes. See `NeuronPredictSettings`."""
     settings = parse(
         models.NeuronPredictSettings, None, options, data=data, model=model, output=output
     )
@@ -59,5 +62,6 @@ def predict(
 def evaluate(
     table: Any, model: Any, *, network: Any = None, on_event: Listener = log, **options: Any
 ) -> Confusion:
+    """Score a model on labelled morphologies. See `NeuronEvaluateSettings`."""
     settings = parse(models.NeuronEvaluateSettings, None, options, table=table, model=model)
     return run(prediction.evaluate(settings, network), on_event)

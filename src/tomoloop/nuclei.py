@@ -22,6 +22,7 @@ def train(
     on_event: Listener = log,
     **options: Any,
 ) -> Any:
+    """Train until the budget is spent or `stop` is set. See `NucleiSettings`."""
     settings = parse(
         NucleiSettings, config, options, images=images, instances=instances, types=types
     )
@@ -31,6 +32,7 @@ def train(
 def predict(
     data: Any, model: Any, output: Any, *, on_event: Listener = log, **options: Any
 ) -> list[Path]:
+    """Write instances, types and a table for each image. See `NucleiPredictSettings`."""
     settings = parse(NucleiPredictSettings, None, options, data=data, model=model, output=output)
     return paths_of(run(prediction.predict(settings), on_event))
 
@@ -38,6 +40,7 @@ def predict(
 def evaluate(
     prediction: Any, instances: Any, types: Any = None, *, on_event: Listener = log, **options: Any
 ) -> evaluation.NucleiScores:
+    """Score predictions against reference masks. See `NucleiEvaluateSettings`."""
     settings = parse(
         NucleiEvaluateSettings,
         None,

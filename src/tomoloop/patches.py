@@ -20,16 +20,19 @@ def train(
     on_event: Listener = log,
     **options: Any,
 ) -> Any:
+    """Train on a folder for each class. See `PatchSettings`."""
     return run(training.train(parse(PatchSettings, config, options, data=data), stop), on_event)
 
 
 def predict(
     data: Any, model: Any, output: Any, *, on_event: Listener = log, **options: Any
 ) -> list[Path]:
+    """Write a table of classes, or a map of each large image. See `PatchPredictSettings`."""
     settings = parse(PatchPredictSettings, None, options, data=data, model=model, output=output)
     return paths_of(run(prediction.predict(settings), on_event))
 
 
 def evaluate(data: Any, model: Any, *, on_event: Listener = log, **options: Any) -> Confusion:
+    """Score a model on patches of known class. See `PatchEvaluateSettings`."""
     settings = parse(PatchEvaluateSettings, None, options, data=data, model=model)
     return run(prediction.evaluate(settings), on_event)

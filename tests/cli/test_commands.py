@@ -124,7 +124,7 @@ def test_a_signal_leaves_a_run_that_resumes(tomoloop, training_set, tmp_path, ki
 
 
 def test_the_demo_runs_headless_without_a_display(tomoloop, monkeypatch, tmp_path):
-    monkeypatch.setattr("tomoloop.cli.viewer._has_display", lambda: False)
+    monkeypatch.setattr("tomoloop.cli.viewer.has_display", lambda: False)
     status, out, _ = tomoloop("demo --minutes 0.02")
     assert status == 0
     assert "Dice on a simulated tomogram" in out

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
+from tomoloop.errors import TomoloopError
 from tomoloop.settings import Settings
 from tomoloop.settings.augmentation import Chance
 from tomoloop.settings.base import flag, unwrapped
+from tomoloop.settings.types import Location
 
 METAVARS = {
     Path: "PATH",
@@ -22,6 +24,7 @@ METAVARS = {
     dict: "...",
     Chance: "P[:MIN,MAX]",
 }
+PATHS = (Path, list[Location], list[Any])
 BARE_PREVIEW = 30  # crops, as in easymode
 
 
@@ -41,7 +44,14 @@ def command(
                 flags["preview"] = flags["preview"][-1] if flags["preview"] else BARE_PREVIEW
             if positional and words:
                 flags[positional] = list(words)
-            return model.parse(flags, read_settings(config) if config else {})
+            saved = read_settings(config) if config else {}
+            if (
+                positional
+                and model.model_fields[positional].is_required()
+                and positional not in flags | saved
+            ):
+                raise TomoloopError(f"The {positional} is missing. It takes no flag: see --help.")
+            return model.parse(flags, saved)
 
         @wraps(function)
         def call(*words: str, **flags: Any) -> int:
@@ -98,7 +108,9 @@ def _flag(name: str, field: FieldInfo, section: str) -> inspect.Parameter:
         metavar=METAVARS.get(kind, "TEXT"),
         json_list=False,
     )
-    return _keyword(name, Annotated[list[str] | None if several else str | None, option], None)
+    # The shell completes file names only for a Path.
+    word: Any = Path if annotation in PATHS else str
+    return _keyword(name, Annotated[list[word] | None if several else word | None, option], None)
 
 
 @cache

@@ -149,7 +149,8 @@ def choose_device(wanted: str = "auto") -> Device:
     # Without instructions for it, bfloat16 is emulated and far slower.
     native = torch.cpu._is_avx512_bf16_supported()
     native = native and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    cpu, name = torch.device("cpu"), f"CPU ({torch.get_num_threads()} threads)"
+    cpu, threads = torch.device("cpu"), torch.get_num_threads()
+    name = f"CPU ({threads} thread{'s' * (threads > 1)})"
     dtype = torch.bfloat16 if native else torch.float32
     return Device(cpu, name, dtype, others=(cpu,) * (len(names) - 1))
 

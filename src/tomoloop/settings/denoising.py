@@ -1,6 +1,7 @@
 """Settings of `train-denoiser`, `distill` and `denoise`."""
 
 import math
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -128,7 +129,7 @@ class DenoiserChoice(Settings):
 class DenoiseSettings(DenoiserChoice, HalvesSettings, ReadSettings):
     """Denoise tomograms."""
 
-    output: Location
+    output: Location = Path("denoised")
     """The folder for `<tomogram>.mrc`."""
     overwrite: bool = False
     """Replace existing outputs instead of skipping finished ones."""

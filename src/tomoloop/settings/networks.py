@@ -29,7 +29,7 @@ Width = Annotated[int, Field(ge=1, le=2048)]
 class Level(BaseModel):
     """One resolution of a U-Net. Triples are (z, y, x)."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     width: Width
     stride: tuple[Stride, Stride, Stride]
     kernel: tuple[Kernel, Kernel, Kernel]
@@ -38,7 +38,7 @@ class Level(BaseModel):
 
 
 class UNetSpec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     family: Literal["unet"] = "unet"
     in_channels: Width = 1
     out_channels: Width
@@ -50,7 +50,7 @@ class UNetSpec(BaseModel):
 
 
 class EncoderSpec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     family: Literal["encoder"] = "encoder"
     encoder: Encoder
     decoder: Decoder
@@ -62,7 +62,7 @@ class EncoderSpec(BaseModel):
 class ResidualSpec(BaseModel):
     """easymode's family. Its models are padded and tiled as easymode does it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     family: Literal["residual"] = "residual"
     widths: tuple[Annotated[Width, Field(multiple_of=8)], ...] = Field(min_length=2, max_length=6)
     norm: Literal["group", "batch"]

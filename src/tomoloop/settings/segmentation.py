@@ -1,5 +1,6 @@
 """Settings of `extract`, `segment` and `evaluate`."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -112,7 +113,7 @@ class SegmentSettings(PredictSettings):
 
     data: Sources = Field(min_length=1)
     """Tomograms: files, folders, globs or .txt lists."""
-    output: Location
+    output: Location = Path("segmented")
     """The folder for `<tomogram>__<feature>.mrc`."""
     format: Literal["int8", "uint16", "float32"] = "int8"
     """int8 holds probability x 127, uint16 probability x 255."""

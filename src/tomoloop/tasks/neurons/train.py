@@ -138,8 +138,8 @@ def cross_validate(
     listed = listed_in(settings)
     folds, rows = _folds(listed, settings.folds), {}
     for number, fold in enumerate(sorted(set(folds)), 1):
-        yield Notice(f"Fold {fold}.")
         folder = settings.folder / f"fold_{number}"
+        yield Notice(f"Fold {fold} is left out of the run in {folder}.")
         resume = settings.resume and RunFolder(folder, settings.title).state.exists()
         given = {name: value for name, value in settings.given().items() if name != "folds"}
         one_fold = NeuronSettings.parse(

@@ -84,7 +84,7 @@ def extract(settings: ExtractSettings) -> Job[Path]:
             yield Notice("No box holds a feature: use this set only beside others.", warning=True)
     contents = ", ".join(f"{holding[f]} with {f}" for f in settings.features)
     yield Notice(
-        f"Wrote {total} boxes of {format_shape(size)} to {settings.output}: "
+        f"Wrote {total} box{'es' * (total > 1)} of {format_shape(size)} to {settings.output}: "
         f"{contents}, {holding['']} empty."
     )
     return settings.output
@@ -160,7 +160,7 @@ def _masks(inputs: _Inputs, volume: Volume, settings: ExtractSettings) -> Job[di
     for file, labels in opened.items():
         named = {0, settings.ignore_label, *settings.classes}
         if settings.classes and (others := [v for v in labels.values if v not in named]):
-            yield Notice(f"{file}: the values {summarise(others)} count as background.")
+            yield Notice(f"{file}: counted as background: {summarise(others)}.")
     masks = {f: opened[file].mask(f, settings) for f, file in inputs.labels.items()}
     return {f: turned_about_x(mask) if settings.rotate_x else mask for f, mask in masks.items()}
 

@@ -21,6 +21,7 @@ from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
 from tomoloop.io.outputs import Existing
+from tomoloop.io.runs import RunFolder
 from tomoloop.io.segmentations import FULL_SCALE, LABEL_MAP, segmentation_path, stamp
 from tomoloop.io.volume import Volume
 from tomoloop.settings import PredictSettings, ReadSettings
@@ -55,6 +56,10 @@ class Segmenter:
         if settings.model:
             self._add((yield from Model.load(settings.model, "segment")), settings.features)
         for name in () if settings.model else dict.fromkeys(settings.features):
+            if RunFolder(Path(name), name).weights.exists() and name not in (
+                yield from library.entries()
+            ):
+                raise TomoloopError(f"{name} is a run folder here. Give it as --model {name}.")
             self._add(Model.of(*(yield from library.load_named(name)), "segment"), [])
         if len(set(self.features)) < len(self.features):
             raise TomoloopError("Two of these models segment the same feature. Run them apart.")

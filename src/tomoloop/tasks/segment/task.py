@@ -79,7 +79,7 @@ class SegmentationTask(NetworkTask):
             )
             warnings.append(
                 f"Too few boxes for honest validation (it takes {needed}, with the feature in "
-                "several). The scores are on training data only."
+                "several). The scores are on training data only. Smaller boxes would give more."
             )
         if settings.aug_mixup.share and not self._sampler.empty.entries:
             warnings.append("No box is empty, so --aug-mixup has nothing to blend in.")

@@ -12,6 +12,7 @@ from tomoloop.io import library
 from tomoloop.io.models import ModelCard, find_weights
 from tomoloop.io.project.folder import Project
 from tomoloop.io.segmentations import LABEL_MAP
+from tomoloop.io.training_sets import is_training_set
 from tomoloop.networks import plan
 from tomoloop.settings import TrainSettings
 from tomoloop.settings.types import as_feature
@@ -33,6 +34,10 @@ def segmentation_trainer(
     settings: TrainSettings, project: Project | None = None
 ) -> Job[Trainer[Any]]:
     settings, device, parent = yield from prepare(settings, "segment")
+    if is_training_set(settings.folder):
+        raise TomoloopError(
+            f"{settings.folder} is a training set. Choose another --title or --output."
+        )
     project = project or (Project(settings.project) if settings.project else None)
     examples, _ = yield from gather(settings, parent, project)
     return (yield from new_task(settings, device, parent, examples)).trainer()
