@@ -4,12 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import venv
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import tomoloop
 from tomoloop.geometry import Region, Shape
@@ -60,25 +63,32 @@ def environment(name: str, *installs: list[str]) -> Path:
     return python
 
 
-def timed(*command: object, environment: Mapping[str, str] | None = None) -> tuple[float, float]:
-    """Seconds and peak resident GB of a whole process."""
-    # A child starts with its parent's peak, so a small go-between starts and measures it.
-    go_between = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    started = time.perf_counter()
-    result = subprocess.run(
-        [sys.executable, "-c", go_between, *map(str, command)],
-        env={**os.environ, **(environment or {})},
-        capture_output=True,
-        text=True,
-    )
-    if result.returncode:
-        raise SystemExit(result.stderr)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - started, int(result.stdout) * unit / 1e9
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    resident: float
+    """The peak in GB, with the pages of mapped files."""
+    private: float
+    """The peak in GB without them, since the system can drop those at any time."""
+    last_line: str
+
+
+def measure(*command: object, environment: Mapping[str, str] | None = None) -> Cost:
+    """Of a whole process. Its memory is looked at 50 times a second."""
+    resident = private = 0
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        variables, started = {**os.environ, **(environment or {})}, time.perf_counter()
+        process = psutil.Popen(list(map(str, command)), env=variables, stdout=output, stderr=errors)
+        while process.poll() is None:
+            memory = process.memory_info()
+            resident = max(resident, memory.rss)
+            private = max(private, memory.rss - getattr(memory, "shared", 0))
+            time.sleep(0.02)
+        seconds = time.perf_counter() - started
+        output.seek(0), errors.seek(0)
+        if process.returncode:
+            raise SystemExit(errors.read())
+        return Cost(seconds, resident / 1e9, private / 1e9, "".join(output.readlines()[-1:]))
 
 
 def write_repeated(path: Path, values: np.ndarray, shape: Shape) -> Path:
@@ -86,8 +96,10 @@ def write_repeated(path: Path, values: np.ndarray, shape: Shape) -> Path:
     from tomoloop.io.arrays import Computed
 
     def read(region: Region) -> np.ndarray:
-        axes = zip(region.start, region.stop, values.shape, strict=True)
-        return values[np.ix_(*(np.arange(a, b) % n for a, b, n in axes))]
+        part = values
+        for axis, (first, last) in enumerate(zip(region.start, region.stop, strict=True)):
+            part = part.take(range(first, last), axis, mode="wrap")
+        return part
 
     tomoloop.write_volume(path, tomoloop.Volume(Computed(shape, values.dtype, read), 10))
     return path

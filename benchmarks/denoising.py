@@ -3,7 +3,6 @@ python benchmarks/denoising.py [methods|single|backprojected|distilled|timing|pe
 
 import subprocess
 import sys
-import time
 
 import numpy as np
 from backprojection import reconstruct
@@ -16,8 +15,8 @@ from common import (
     describe_machine,
     environment,
     fresh,
+    measure,
     report,
-    timed,
     write_repeated,
 )
 from scipy import fft, ndimage
@@ -115,25 +114,15 @@ def distilled() -> None:
 
 
 def timing() -> None:
+    """From halves. speed.py times whole reconstructions."""
     work, one = fresh("denoise_timing"), tomoloop.simulate_tomogram(seed=HELD_OUT_SEED)
     model = train(one, "n2n", 0.05).weights
-    for shape in ((75, 203, 187), USUAL):
-        even, odd = (
-            write_repeated(work / f"TS_{h}.mrc", getattr(one, h), shape) for h in ("even", "odd")
-        )
-        for kind, inputs in (
-            ("whole", ["--data", even]),
-            ("halves", ["--even", even, "--odd", odd]),
-        ):
-            command = "denoise", "--model", model, *inputs, "--output", work / "out", "--overwrite"
-            report(
-                f"denoise {shape}, {kind}",
-                "{:.1f} s, {:.1f} GB".format(*timed(*TOMOLOOP, *command)),
-                "45 s, 2 GB",
-            )
-        started = time.perf_counter()
-        tomoloop.denoise(even, model, work / "out", overwrite=True)
-        report(f"denoise {shape}, whole, from Python", f"{time.perf_counter() - started:.1f} s")
+    even, odd = (
+        write_repeated(work / f"TS_{h}.mrc", getattr(one, h), USUAL) for h in ("even", "odd")
+    )
+    flags = "--model", model, "--even", even, "--odd", odd, "--output", work / "out"
+    cost = measure(*TOMOLOOP, "denoise", *flags)
+    report("denoise halves", f"{cost.seconds:.1f} s, {cost.resident:.1f} GB", "45 s, 2 GB")
 
 
 def peer() -> None:

@@ -14,11 +14,12 @@ from common import (
     TOMOLOOP,
     TRAINING_SEED,
     USUAL,
+    Cost,
     describe_machine,
     environment,
     fresh,
+    measure,
     report,
-    timed,
     write_repeated,
 )
 
@@ -51,21 +52,19 @@ def offline(work: Path) -> dict[str, str]:
 
 def new_model(work: Path, name: str, arch: str, normalization: str) -> Path:
     weights = work / f"{name}.h5"
-    timed(PYTHON, "-c", SAVE_WEIGHTS, weights, arch.replace("-", "_"), environment=offline(work))
+    measure(PYTHON, "-c", SAVE_WEIGHTS, weights, arch.replace("-", "_"), environment=offline(work))
     card = {"apix": 10, "arch": arch, "normalization": normalization}
     weights.with_suffix(".json").write_text(json.dumps(card))
     return weights
 
 
-def both(
-    work: Path, model: Path, data: Path, *more: object
-) -> tuple[list[tuple[float, float]], str]:
+def both(work: Path, model: Path, data: Path, *more: object) -> tuple[list[Cost], str]:
     """Their and our seconds and GB for one command line, and how well the results agree."""
     costs, results = [], []
     for name, program in (("theirs", [EASYMODE]), ("ours", TOMOLOOP)):
         flags = "--model", model, "--data", data, "--output", work / name, "--format", "float32"
         costs.append(
-            timed(*program, "segment", *flags, "--overwrite", *more, environment=offline(work))
+            measure(*program, "segment", *flags, "--overwrite", *more, environment=offline(work))
         )
         results.append(
             tomoloop.read_volume(work / name / f"{data.stem}__{model.stem}.mrc").data.ravel()
@@ -82,16 +81,17 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
         data = write_repeated(work / "tomogram.mrc", tomogram, shape)
         (theirs, ours), agreement = both(work, work / "full.h5", data, "--tta", tta)
         costs = "; ".join(
-            f"{name} {s:.1f} s, {gb:.1f} GB"
-            for name, (s, gb) in {"easymode": theirs, "tomoloop": ours}.items()
+            f"{name} {cost.seconds:.1f} s, {cost.resident:.1f} GB"
+            for name, cost in {"easymode": theirs, "tomoloop": ours}.items()
         )
-        ratios = f"{theirs[0] / ours[0]:.1f}x, {ours[1] / theirs[1]:.0%} of the memory"
+        ratios = f"{theirs.seconds / ours.seconds:.1f}x, "
+        ratios += f"{ours.resident / theirs.resident:.0%} of the memory"
         report(
             f"same weights, {format_shape(shape)}, --tta {tta}",
             f"{ratios} ({costs}; {agreement})",
             "≥ 2.5x, ≤ 60%",
         )
-        return theirs[0]
+        return theirs.seconds
 
     compare((45, 101, 83), 2)
     # These take one and two of easymode's default tiles, and the usual size takes 64.
@@ -100,7 +100,9 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
     tomoloop.extract(tomoloop.Volume(tomogram, 10), labels, work / "set", classes="1=membrane")
     model = tomoloop.train(work / "set", title="model", output=work / "model", epochs=1).weights
     data = write_repeated(work / "usual.mrc", tomogram, USUAL)
-    seconds, _ = timed(*TOMOLOOP, "segment", "--model", model, "--data", data, "--output", work)
+    seconds = measure(
+        *TOMOLOOP, "segment", "--model", model, "--data", data, "--output", work
+    ).seconds
     times = f"{seconds:.1f} s against {their_seconds:.0f} s, from {two - one:.1f} s a tile"
     report(
         "our default network over easymode's", f"{their_seconds / seconds:.0f}x ({times})", "≥ 100x"
@@ -133,7 +135,7 @@ def training(tomogram: np.ndarray, labels: np.ndarray) -> None:
     flags = (
         "--arch unet-membrain-groupnorm-lite --size 32x32x32 --epochs 1 --batch_size 1 --title m"
     )
-    seconds, _ = timed(
+    cost = measure(
         EASYMODE,
         "train",
         "--data",
@@ -147,7 +149,7 @@ def training(tomogram: np.ndarray, labels: np.ndarray) -> None:
     outcome = both(work, work / "m" / "m.h5", small, "--tta", 1)[1]
     report(
         "easymode trains on our set, and we run its model",
-        f"one epoch in {seconds:.0f} s; {outcome}",
+        f"one epoch in {cost.seconds:.0f} s; {outcome}",
     )
 
 

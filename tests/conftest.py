@@ -2,8 +2,10 @@ import hashlib
 import json
 import os
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from scipy import ndimage
 
 import tomoloop
 from tomoloop.events import Notice, run
+from tomoloop.settings.augmentation import Chance
+from tomoloop.settings.base import unwrapped
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -239,3 +243,37 @@ def neuron_table(tmp_path_factory):
         rows.append(f"{label}_{number}.swc,{label},animal_{number // 4}\n")
     (folder / "cells.csv").write_text("file,label,group\n" + "".join(rows))
     return folder / "cells.csv"
+
+
+@pytest.fixture(scope="session")
+def random_settings():
+    """From a model and a seed to settings in which every third field has an awkward value."""
+    texts = ["it's", "a b", "=1+1", "é$HOME", "-x", "007", "#;%", "true", "me@example.org"]
+
+    def offers(field, rng):
+        kind = unwrapped(field.annotation)
+        if get_origin(kind) is Literal:
+            return get_args(kind)
+        numbers = [rng.random(), rng.random() * 1e-7, rng.uniform(1, 5e4), int(rng.integers(1, 9))]
+        return {
+            bool: [not field.default],
+            int: [0, *map(int, rng.integers(1, 40, 3))],
+            float: numbers,
+            Chance: ["off", f"{rng.random():.9f}", f"off:{rng.random():.3f}:0.5,0.75", "1:-3,4"],
+            tuple: [f"{rng.integers(1, 99)}x32x48", f"{-60 * rng.random()},60"],
+            dict: [f"a b={rng.random()},é=2", "1=a b,3-4=é"],
+        }.get(get_origin(kind) or kind, [*texts, texts[:3], ["diameter", "type"]])
+
+    def draw(model, seed):
+        rng, values = np.random.default_rng(seed), {"title": "run"}
+        for name, field in model.model_fields.items():
+            options = offers(field, rng) if rng.random() < 1 / 3 else []
+            for index in rng.permutation(len(options)):
+                with suppress(tomoloop.TomoloopError):
+                    model.parse(values | {name: options[index]})
+                    values[name] = options[index]
+                    break
+        assert len(values) > 5
+        return model.parse(values)
+
+    return draw

@@ -1,5 +1,6 @@
 """Blocks of voxels on a (z, y, x) grid."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -93,6 +94,11 @@ class Region:
 
     def aligned(self, step: Shape) -> "Region":
         return self.coarsened(step).scaled(step)
+
+    def tiles(self, size: Shape) -> list["Region"]:
+        """Those at the far faces may be smaller."""
+        corners = itertools.product(*map(range, self.start, self.stop, size))
+        return [Region.of(size, corner) & self for corner in corners]
 
     def slabs(self, voxels: int = 2**22) -> list["Region"]:
         """Runs of whole slices, of about `voxels` each, for working in bounded memory."""

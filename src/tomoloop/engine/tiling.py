@@ -161,8 +161,7 @@ def _halved(size: Shape) -> Shape:
 
 
 def tiles(region: Region, size: Shape) -> list[Region]:
-    axes = [range(a, b, n) for a, b, n in zip(region.start, region.stop, size, strict=True)]
-    return [Region.of(size, start) & region for start in itertools.product(*axes)]
+    return region.tiles(size)
 
 
 def best_tile(

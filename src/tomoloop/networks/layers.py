@@ -30,7 +30,13 @@ class NormedConv(nn.Module):
         self.conv, self.norm = conv, norm
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.norm(self.conv(x))
+        conv = self.conv
+        if _suits_onednn(conv, x):
+            where = conv.padding, conv.stride, conv.dilation, conv.groups
+            x = torch.mkldnn_convolution(x, conv.weight, conv.bias, *where)
+        else:
+            x = conv(x)
+        y: Tensor = self.norm(x)
         return y
 
     def fold(self) -> None:
@@ -38,6 +44,13 @@ class NormedConv(nn.Module):
         if isinstance(self.norm, nn.BatchNorm3d):
             self.conv = fuse_conv_bn_eval(self.conv, self.norm, self.conv.transposed)
             self.norm = nn.Identity()
+
+
+def _suits_onednn(conv: Any, x: Tensor) -> bool:
+    """torch judges a single volume's size without its last axis, and takes a slow way if thin."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    predicts = not (conv.weight.requires_grad or conv.transposed or torch.compiler.is_compiling())
+    return plain and predicts and torch.backends.mkldnn.is_available()
 
 
 class CellGroupNorm(nn.GroupNorm):

@@ -12,6 +12,7 @@ from tomoloop.networks.layers import NormedConv
 from tomoloop.settings.networks import ResidualSpec
 
 GROUPS, EPSILON = 8, 1e-3
+CACHED = 2**20  # values that fit in a processor's cache
 
 
 def unit(conv: nn.Conv3d | nn.ConvTranspose3d, norm: str) -> NormedConv:
@@ -22,14 +23,16 @@ def unit(conv: nn.Conv3d | nn.ConvTranspose3d, norm: str) -> NormedConv:
 
 class GroupNorm(nn.GroupNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or x.device.type != "cpu":
+        if torch.is_grad_enabled() or x.device.type == "mps":
             return super().forward(x)
-        # torch's channels-last CPU kernel sums a whole tile in float32, and drifts on large ones.
+        # On channels-last tiles, torch's CPU kernel drifts, and its CUDA one makes float32 copies.
         # This one sums slice by slice, and overwrites its input to save memory.
         batch, channels, depth = x.shape[:3]
         planes = x.movedim(1, -1).reshape(batch, depth, -1, channels)
-        sums = [torch.stack([p.sum(1), p.square().sum(1)]) for p in planes.unbind(1)]
-        grouped = torch.stack(sums).double().sum(0).view(2, batch, self.num_groups, -1)
+        step = max(1, (CACHED if x.is_cpu else 64 * CACHED) // planes[:, 0].numel())
+        parts = (part.float() for part in planes.split(step, 1))
+        sums = [torch.stack([part.sum(2), part.square().sum(2)]) for part in parts]
+        grouped = torch.cat(sums, 2).double().sum(2).view(2, batch, self.num_groups, -1)
         mean, squares = (
             grouped.mean(3, keepdim=True).expand_as(grouped).flatten(2) / x[0, 0].numel()
         )

@@ -29,7 +29,7 @@ def command_line(settings: LoopSettings) -> str:
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         elif name in settings.movable and isinstance(value, list):
-            words += [flag(name), *value]
+            words += [flag(name), *(f"./{one}" if one.startswith("-") else one for one in value)]
         elif as_text(value).startswith("-"):
             words.append(f"{flag(name)}={as_text(value)}")
         else:

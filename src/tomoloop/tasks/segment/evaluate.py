@@ -1,15 +1,17 @@
 """Scoring segmentations against reference labels."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tomoloop.engine.threads import together
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
-from tomoloop.geometry import Region
-from tomoloop.io.arrays import Voxels
+from tomoloop.geometry import Region, as_shape
+from tomoloop.io.arrays import Voxels, release
 from tomoloop.io.labels import LabelVolume, files_of_feature, pair_labels
 from tomoloop.io.segmentations import LABEL_MAP, probability, split_name
 from tomoloop.io.volume import require_same_shape
@@ -17,6 +19,9 @@ from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, requ
 from tomoloop.ops import metrics
 from tomoloop.settings import EvaluateSettings
 from tomoloop.tasks.segment.report import Evaluation, Score
+
+TILE = (48, 96, 512)  # small enough for a processor's cache
+MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -62,15 +67,19 @@ def evaluate(settings: EvaluateSettings) -> Job[Evaluation]:
 def compare(
     predicted: Voxels, mask: Voxels, tolerance: float, label: str
 ) -> Job[NDArray[np.int64]]:
-    """The histograms of `metrics.count` for a whole volume, slab by slab."""
-    whole = Region.of(mask.shape)
-    slabs = whole.slabs(max(2**23, 4 * int(tolerance) * whole.size // whole.shape[0]))
-    counts = []
-    for slab in slabs:
-        window = slab.grown(int(tolerance)) & whole
-        core = slab.within(window)
+    """The histograms of `metrics.count` for a whole volume, tile by tile."""
+    whole, counts = Region.of(mask.shape), list[NDArray[np.int64]]()
+    tiles = whole.tiles(as_shape(np.maximum(TILE, 8 * int(tolerance))))
+
+    def count(tile: Region) -> Job[None]:
+        window = tile.grown(int(tolerance)) & whole
+        core = tile.within(window)
         counts.append(metrics.count(predicted[window.index], mask[window.index], tolerance, core))
-        yield Progress(label, len(counts) / len(slabs))
+        yield Progress(label, len(counts) / len(tiles))
+
+    yield from together(list(map(count, tiles)), min(MOST_THREADS, os.cpu_count() or 1))
+    release(predicted)
+    release(mask)
     return np.asarray(np.sum(counts, axis=0))
 
 
