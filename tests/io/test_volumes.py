@@ -60,6 +60,20 @@ def test_outputs_are_valid_and_keep_their_place(save):
     assert read_volume(path).origin == (30, 20, 10)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "offset", "gain"),
+    [("i1", 0, 127), ("f2", 0, 6e4), ("f4", 1e6, 1), ("f4", 0, 1e30), ("f4", 0, 1e-30)],
+)
+@pytest.mark.parametrize("start", [slice(1), slice(140_000)])
+def test_the_header_has_the_true_statistics(save, rng, dtype, offset, gain, start):
+    values = (offset + gain * rng.random(500_000)).astype(dtype)
+    values[start] = offset + gain
+    with mrcfile.open(save("a.mrc", values.reshape(5, 250, 400))) as mrc:
+        found = [float(mrc.header[name]) for name in ("dmin", "dmax", "dmean", "rms")]
+    exact = values.astype(float)
+    np.testing.assert_allclose(found, [exact.min(), exact.max(), exact.mean(), exact.std()], 1e-5)
+
+
 def test_files_are_mapped_read_only(save):
     for name in ("a.mrc", "a.tif"):
         data = read_volume(save(name, RAMP)).data

@@ -18,14 +18,15 @@ from mrcfile.utils import dtype_from_mode, mode_from_dtype
 from numpy.typing import DTypeLike, NDArray
 
 from tomoloop.errors import TomoloopError
-from tomoloop.geometry import Region, as_shape, as_vector
-from tomoloop.io.arrays import Converted
+from tomoloop.geometry import as_shape, as_vector
+from tomoloop.io.arrays import Converted, release
 from tomoloop.io.volume import Volume, cut_short, known_voxel_size
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 MODES = (0, 1, 2, 6, 12)
 IMOD_STAMP, IMOD_STAMP_OFFSET = 1146047817, 152
 STAMP_PREFIX = "tomoloop result "
+RUN = 2**17  # voxels that stay in the processor's cache
 
 
 def read_mrc(path: Path, name: str) -> Volume:
@@ -138,20 +139,29 @@ def _claim_space(path: Path, length: int) -> None:
 
 
 def _statistics(data: NDArray[Any]) -> tuple[float, float, float, float]:
-    """Minimum, maximum, mean and deviation, slab by slab; MRC's "unknown" if any is not finite."""
-    low, high, total, squares = math.inf, -math.inf, 0.0, 0.0
-    reference = float(data.flat[0])
-    for slab in Region.of(data.shape).slabs(2**17):
-        values = np.asarray(data[slab.index]).ravel()
+    """Minimum, maximum, mean and deviation; MRC's "unknown" if any value is not finite."""
+    flat = np.asarray(data).reshape(-1)
+    low, high, mean, squares = math.inf, -math.inf, float(flat[0]), 0.0
+    for done in range(0, flat.size, RUN):
+        if done % (64 * RUN) == 0:
+            release(data)
+        values = flat[done : done + RUN]
         ends = float(values.min()), float(values.max())
-        if not np.isfinite(ends).all():
+        if not math.isfinite(sum(ends)):
             return 0, -1, -2, -1
         low, high = min(low, ends[0]), max(high, ends[1])
-        centred = values.astype(np.float64) - reference
-        total += centred.sum()
-        squares += np.einsum("i,i", centred, centred)
-    mean = total / data.size
-    return low, high, reference + mean, math.sqrt(max(squares / data.size - mean**2, 0))
+        if low == high:
+            continue
+        # Single precision is enough for distances from the mean so far, if their squares fit.
+        kind = np.float32 if done and 1e-12 < high - low < 1e12 else np.float64
+        reference = kind(mean)
+        centred = np.subtract(values, reference, dtype=kind)
+        total, count = float(np.einsum("i->", centred)), len(values)
+        step, share = float(reference) + total / count - mean, count / (done + count)
+        squares += float(centred @ centred) - total**2 / count + step**2 * done * share
+        mean += step * share
+    release(data)
+    return low, high, mean, math.sqrt(max(squares, 0) / flat.size)
 
 
 def mrc_dtype(volume: Volume) -> np.dtype[Any]:
