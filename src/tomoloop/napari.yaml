@@ -33,7 +33,7 @@ contributions:
       title: Classify neuron morphologies
       python_name: tomoloop.gui.docks:NeuronsDock
     - id: tomoloop.read
-      title: Read an MRC or TIFF volume
+      title: Read an MRC, TIFF or OME-Zarr volume
       python_name: tomoloop.gui.contributions:get_reader
     - id: tomoloop.read_points
       title: Read picks from a STAR file or an IMOD model
@@ -57,9 +57,9 @@ contributions:
     - {command: tomoloop.neurons, display_name: Neurons}
   readers:
     - command: tomoloop.read
-      accepts_directories: false
+      accepts_directories: true
       filename_patterns:
-        ["*.mrc", "*.rec", "*.map", "*.mrcs", "*.st", "*.ali", "*.tif", "*.tiff",
+        ["*.mrc", "*.rec", "*.map", "*.mrcs", "*.st", "*.ali", "*.tif", "*.tiff", "*.zarr",
          "*.mrc.gz", "*.rec.gz", "*.map.gz", "*.mrc.bz2", "*.rec.bz2", "*.map.bz2"]
     - command: tomoloop.read_points
       accepts_directories: false

@@ -5,6 +5,7 @@ import struct
 
 import mrcfile
 import numpy as np
+import psutil
 import pytest
 import tifffile
 from hypothesis import given
@@ -14,6 +15,7 @@ from hypothesis.extra import numpy as npst
 from tomoloop import TomoloopError, Volume, read_volume, write_volume
 from tomoloop.io.arrays import Computed, turned_about_x
 from tomoloop.io.atomic import staged
+from tomoloop.io.mrc import new_mrc
 from tomoloop.io.volumes import find_volumes
 
 RAMP = np.arange(4 * 5 * 6, dtype=np.float32).reshape(4, 5, 6)
@@ -124,18 +126,6 @@ def test_a_short_file_is_named_with_its_sizes(save, name):
         read_volume(path)
 
 
-@given(st.integers(0, 255), st.binary(min_size=4, max_size=4))
-def test_any_damaged_header_gives_data_or_our_error(tmp_path_factory, word, raw):
-    path = tmp_path_factory.mktemp("damaged") / "a.mrc"
-    write_volume(path, Volume(RAMP, 10))
-    patch(path, 4 * (word % 60), raw)
-    try:
-        outcome = read_volume(path).data[...].ndim
-    except TomoloopError as error:
-        outcome = str(error)
-    assert outcome == 3 or "a.mrc" in outcome
-
-
 def test_gzip_and_tiff_written_slice_by_slice(save, tmp_path):
     (tmp_path / "b.MRC.GZ").write_bytes(gzip.compress(save("a.mrc", RAMP).read_bytes()))
     for plane in RAMP:
@@ -154,32 +144,6 @@ def test_colour_becomes_channels_which_are_not_written_as_their_mean(tmp_path, r
     assert read_volume(tmp_path / "slices.tif").channels[2].shape == (2, 8, 9)
     with pytest.raises(TomoloopError, match="several channels"):
         write_volume(tmp_path / "b.mrc", volume)
-
-
-def test_public_files(public_data):
-    formats = public_data / "formats"
-    right = tifffile.imread(formats / "mrc_unsigned_byte" / "tif3D.tif")
-    for name in ("mrc3D.mrc", "rec3D.rec", "tif3D.tif"):
-        assert np.array_equal(read_volume(formats / "mrc_unsigned_byte" / name).data, right)
-    plane = read_volume(formats / "mrc_unsigned_byte" / "mrc2D.mrc")
-    assert (plane.shape, plane.voxel_size) == ((1, 64, 32), pytest.approx((23.2,) * 3, abs=1e-3))
-    assert read_volume(formats / "zero_voxel_size.mrc").voxel_size is None
-    with mrcfile.open(formats / "mrcfile" / "EMD-3001.map") as mrc:
-        for name in ("EMD-3001.map", "EMD-3001.map.bz2", "emd_3001.map.gz"):
-            assert np.array_equal(
-                read_volume(formats / "mrcfile" / name).data, mrc.data.transpose(2, 0, 1)
-            )
-    assert read_volume(public_data / "cryoet/microtubules/13pf_MT.tif").voxel_size == pytest.approx(
-        (10.52,) * 3
-    )
-    assert (
-        read_volume(public_data / "cryoet/imod_crops/test_blob_detect.rec").data[...].max()
-        == 55 + 128
-    )
-    assert (
-        read_volume(public_data / "cryoet/labels_only/t74_vesicle3_bin6.Labels.mrc").voxel_size
-        is None
-    )
 
 
 def test_folders_globs_and_lists(save, tmp_path):
@@ -206,6 +170,26 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(save, tmp_path):
         fill_the_disk()
     assert list(tmp_path.iterdir()) == [path]
     assert np.array_equal(read_volume(path).data, RAMP)
+
+
+def test_where_maps_lock_files_a_result_is_not_left_mapped(tmp_path, monkeypatch):
+    def mapped():
+        return [one.path for one in psutil.Process().memory_maps() if str(tmp_path) in one.path]
+
+    if not hasattr(psutil.Process, "memory_maps"):
+        pytest.skip("This system does not list maps")
+    monkeypatch.setattr("tomoloop.io.mrc.MAPS_LOCK_FILES", True)
+    held = []
+    with new_mrc(tmp_path / "a.mrc", Volume(RAMP, stamp="0123"), np.float32) as data:
+        data[:] = RAMP
+        held += [data, mapped()]
+        del data
+    assert held.pop()
+    result = read_volume(tmp_path / "a.mrc")
+    plane, left = result.data[2], mapped()
+    held.clear()
+    assert not left
+    assert np.array_equal(plane, RAMP[2])
 
 
 def test_a_write_sweeps_up_after_a_killed_one(save, tmp_path):

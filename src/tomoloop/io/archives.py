@@ -1,14 +1,25 @@
 """Training sets in `.tar` and `.scnt` archives."""
 
-import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from tomoloop.errors import TomoloopError
+from tomoloop.io.guards import MAX_ON_DISK, reading, require_at_most, require_room
 
 SUFFIXES = (".tar", ".scnt")
+MAX_MEMBERS = 500_000
+MAX_EXTENSION = 2**24
+
+
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It reads long names and other extensions whole."""
+        if not self.isfile() and self.size > MAX_EXTENSION:
+            raise ValueError(f"a header is over the limit of {MAX_EXTENSION} bytes")
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 def is_archive(path: Path) -> bool:
@@ -24,20 +35,28 @@ def unpacked(archive: Path) -> Path:
 def _unpack(archive: Path, *version: object) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="tomoloop-", ignore_cleanup_errors=True)
     try:
-        with tarfile.open(archive) as tar:
-            members = [member for member in tar if _is_wanted(member, archive)]
-            if sum(member.size for member in members) > shutil.disk_usage(folder.name).free:
-                raise TomoloopError(
-                    f"{archive} does not fit into {tempfile.gettempdir()}. "
-                    "Set TMPDIR to a larger disk, or unpack it yourself."
-                )
+        with reading(archive, "a whole tar archive"), tarfile.open(archive, tarinfo=_Member) as tar:
+            members = list(_wanted(tar, archive))
+            require_room(archive, sum(member.size for member in members))
             tar.extractall(Path(folder.name) / archive.stem, members, filter="data")
-    except BaseException as error:
+    except BaseException:
         folder.cleanup()
-        if isinstance(error, tarfile.TarError | EOFError):
-            raise TomoloopError(f"{archive} is not a whole tar archive. Copy it again.") from None
         raise
     return folder
+
+
+def _wanted(tar: tarfile.TarFile, archive: Path) -> Iterator[tarfile.TarInfo]:
+    """Each member is judged by its header, since reaching the next may mean unpacking it."""
+    size = 0
+    for count, member in enumerate(tar, 1):
+        size += member.size
+        require_at_most(archive, "its files", size, MAX_ON_DISK)
+        if count > MAX_MEMBERS:
+            raise TomoloopError(
+                f"{archive} holds more files than the limit of {MAX_MEMBERS}. Unpack it yourself."
+            )
+        if _is_wanted(member, archive):
+            yield member
 
 
 def _is_wanted(member: tarfile.TarInfo, archive: Path) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tomoloop.errors import TomoloopError
 from tomoloop.io.arrays import Converted, Voxels, mean_of
+from tomoloop.io.guards import reading
 from tomoloop.io.volume import Volume
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
@@ -19,15 +19,10 @@ FULL_SCALES = (1, 255, 4095, 65535)
 
 def read_image(path: Path, name: str) -> Volume:
     """Transparency is dropped. A palette's indices are the `data`, as label files mean them."""
-    try:
-        with Image.open(path) as image:
-            stored = np.asarray(image)
-            grey = stored.ndim == 2 and image.mode != "P"
-            colours = [] if grey else list(np.moveaxis(np.asarray(image.convert("RGB")), -1, 0))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise TomoloopError(
-            f"{path} is not a readable image ({error}). Save it again as PNG or TIFF."
-        ) from None
+    with reading(path, "an image", "Save it again as PNG or TIFF."), Image.open(path) as image:
+        stored = np.asarray(image)
+        grey = stored.ndim == 2 and image.mode != "P"
+        colours = [] if grey else list(np.moveaxis(np.asarray(image.convert("RGB")), -1, 0))
     volume = with_channels(
         Volume(stored if grey else colours[0], name=name, path=path), colours, rgb=True
     )

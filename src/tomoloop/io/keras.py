@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.errors import TomoloopError
+from tomoloop.io.guards import reading, require_small_hdf5
 from tomoloop.settings.networks import ResidualSpec
 
 Group = list[NDArray[Any]]
@@ -16,16 +16,13 @@ def read_keras(path: Path) -> tuple[ResidualSpec, dict[str, NDArray[Any]]]:
     """The architecture comes from the arrays, since the names in a file are numbered anyhow."""
     import h5py  # Slow to import, and only these models need it.
 
-    try:
+    with reading(path, "an easymode network", "Get it again."):
+        require_small_hdf5(path)
         with h5py.File(path, "r") as file:
             layers = (file[name] for name in file.attrs["layer_names"])
             groups = [[layer[name][()] for name in layer.attrs["weight_names"]] for layer in layers]
         *stages, head = filter(None, groups)
         return _convert(stages, head)
-    except (OSError, LookupError, ValueError, TypeError) as error:
-        raise TomoloopError(
-            f"{path} is damaged, or is not an easymode network ({error!s:.150}). Get it again."
-        ) from None
 
 
 def _convert(stages: list[Group], head: Group) -> tuple[ResidualSpec, dict[str, NDArray[Any]]]:

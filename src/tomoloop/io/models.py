@@ -1,6 +1,7 @@
 """Model cards and weights files. Nothing is pickled, so opening a model runs no code."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +11,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tomoloop.errors import TomoloopError
-from tomoloop.geometry import Vector
+from tomoloop.geometry import Shape, Vector
 from tomoloop.io.atomic import staged
 from tomoloop.io.documents import Document, read_json
+from tomoloop.io.guards import GIB, reading, require_at_most
 from tomoloop.io.keras import read_keras
 from tomoloop.settings.denoising import Method, Microscope
 from tomoloop.settings.networks import Spec, UNetSpec
@@ -23,6 +25,8 @@ from tomoloop.settings.types import Angstrom, Feature, Size, as_feature
 
 WEIGHT_SUFFIXES = (".safetensors", ".h5", ".json", ".scnm")
 EASYMODE_CROP = (64, 64, 64)
+MAX_CROP_SIDE, MAX_CROP = 2**14, 2**30
+MAX_WEIGHTS = 16 * GIB  # A resume state holds the optimiser's arrays too.
 KINDS = {
     "segment": "a segmentation model",
     "denoise": "a denoiser",
@@ -76,6 +80,13 @@ class ModelCard(Scaled):
     """Of a classifier: what it was trained on, before that was resized to `crop`."""
     in_colour: bool | None = None
     """For nuclei and patches: whether it trained on RGB images."""
+
+    @field_validator("crop", "patch_size")
+    @classmethod
+    def _within_limits(cls, size: Shape | None) -> Shape | None:
+        if size and (max(size) > MAX_CROP_SIDE or math.prod(size) > MAX_CROP):
+            raise ValueError(f"the limit is {MAX_CROP_SIDE} along an axis and {MAX_CROP} voxels")
+        return size
 
     @property
     def outputs(self) -> list[str]:
@@ -179,16 +190,12 @@ def saved_digest(path: Path) -> str:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            if not {"tomoloop", "sha256"} <= set(file.metadata() or ()):
-                raise TomoloopError(f"{path} was not written by tomoloop. Give a tomoloop model.")
-            yield file
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise TomoloopError(
-            f"{path} is not a safetensors file, or is damaged ({error}). Copy it again. "
-            "Pickled models (.pt, .pth, .pkl) are never opened."
-        ) from None
+    cure = "Copy it again. Pickled models (.pt, .pth, .pkl) are never opened."
+    require_at_most(path, "its arrays", path.stat().st_size, MAX_WEIGHTS)
+    with reading(path, "a safetensors file", cure), safetensors.safe_open(path, "numpy") as file:
+        if not {"tomoloop", "sha256"} <= set(file.metadata() or ()):
+            raise TomoloopError(f"{path} was not written by tomoloop. Give a tomoloop model.")
+        yield file
 
 
 def write_arrays(path: Path, arrays: Arrays, document: Document) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
+from tomoloop.io.guards import reading, require_small_hdf5
 from tomoloop.io.tables import read_table
 
 MORPHOLOGY_SUFFIXES = (".swc", ".asc", ".h5")
@@ -39,7 +40,7 @@ def read_morphology(path: Path) -> Morphology:
         ) from None
     options = morphio.Option.allow_unifurcated_section_change, morphio.WarningHandlerCollector()
     kind = path.suffix.lower()
-    try:
+    with reading(path, "a morphology", "Save it again as SWC, ASC or H5."):
         if kind in (".swc", ".asc"):
             # Comments come in any encoding, and nothing else is beyond ASCII.
             text = path.read_text("ascii", "ignore")
@@ -47,12 +48,8 @@ def read_morphology(path: Path) -> Morphology:
                 _plain_swc(text) if kind == ".swc" else text, kind[1:], *options
             )
         else:
+            require_small_hdf5(path)
             cell = morphio.Morphology(path, *options)
-    except (morphio.MorphioError, ValueError, RuntimeError, IndexError) as error:
-        cause = " ".join(str(error).split())[-200:]
-        raise TomoloopError(
-            f"{path} is not a morphology ({cause}). Save it again as SWC, ASC or H5."
-        ) from None
     if not len(cell.section_types):
         raise TomoloopError(f"{path} has no neurites. Leave it out.")
     parents = np.full(len(cell.section_types), -1)

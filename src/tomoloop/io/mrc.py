@@ -3,13 +3,12 @@
 import bz2
 import gzip
 import math
-import shutil
+import os
 import tempfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import mrcfile
 import numpy as np
@@ -18,31 +17,24 @@ from mrcfile.utils import dtype_from_mode, mode_from_dtype
 from numpy.typing import DTypeLike, NDArray
 
 from tomoloop.errors import TomoloopError
-from tomoloop.geometry import as_shape, as_vector
-from tomoloop.io.arrays import Converted, release
+from tomoloop.geometry import Region, as_shape, as_vector
+from tomoloop.io.arrays import Computed, Converted, Voxels, release
+from tomoloop.io.guards import MAX_SIDE, reading, require_possible_volume, require_room
+from tomoloop.io.unpacking import claim_space
 from tomoloop.io.volume import Volume, cut_short, known_voxel_size
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 MODES = (0, 1, 2, 6, 12)
 IMOD_STAMP, IMOD_STAMP_OFFSET = 1146047817, 152
 STAMP_PREFIX = "tomoloop result "
+# Windows will not rename, replace or delete a file that is mapped.
+MAPS_LOCK_FILES = os.name == "nt"
 RUN = 2**17  # voxels that stay in the processor's cache
 
 
 def read_mrc(path: Path, name: str) -> Volume:
     """Map a file. Neither its MAP id, machine stamp nor statistics need be right."""
-    with _uncompressed(path) as file:
-        length = file.seek(0, 2)
-        file.seek(0)
-        header = _parse_header(file.read(HEADER_DTYPE.itemsize), path)
-        stored_shape = as_shape(header[n] for n in ("nz", "ny", "nx"))
-        dtype = dtype_from_mode(header["mode"]).newbyteorder(header.dtype["mode"].byteorder)
-        offset = HEADER_DTYPE.itemsize + int(header["nsymbt"])
-        expected = offset + math.prod(stored_shape) * dtype.itemsize
-        if length < expected:
-            raise cut_short(path, expected, length)
-        stored = np.asarray(np.memmap(file, dtype, "r", offset, stored_shape))
-
+    header, stored = _map(path)
     axes = [int(header[axis]) for axis in ("maps", "mapr", "mapc")]
     order = [axes.index(axis) for axis in (3, 2, 1)] if sorted(axes) == [1, 2, 3] else [0, 1, 2]
     stored = stored.transpose(order)
@@ -50,8 +42,11 @@ def read_mrc(path: Path, name: str) -> Volume:
     sizes = [float(header["cella"][a]) / (int(header["m" + a]) or math.inf) for a in "zyx"]
     labels = [bytes(label).decode("ascii", "replace").strip() for label in header["label"]]
     stamps = [text.removeprefix(STAMP_PREFIX) for text in labels if text.startswith(STAMP_PREFIX)]
+    data: Voxels = _true_values(stored, header)
+    if stamps and MAPS_LOCK_FILES and path.suffix.lower() not in DECOMPRESSORS:
+        data = _mapped_briefly(path, data)
     return Volume(
-        _true_values(stored, header),
+        data,
         known_voxel_size(sizes, stored.shape[0]),
         name,
         origin=as_vector(np.nan_to_num([header["origin"][a] for a in "zyx"], posinf=0, neginf=0)),
@@ -61,19 +56,40 @@ def read_mrc(path: Path, name: str) -> Volume:
     )
 
 
-@contextmanager
-def _uncompressed(path: Path) -> Iterator[IO[bytes]]:
+def _map(path: Path) -> tuple[Any, NDArray[Any]]:
+    """The header, and the values as they are stored."""
     decompress = DECOMPRESSORS.get(path.suffix.lower())
-    if decompress is None:
-        with path.open("rb") as file:
-            yield file
-        return
-    with decompress(path) as packed, tempfile.TemporaryFile() as file:
-        try:
-            shutil.copyfileobj(packed, file)
-        except (OSError, EOFError, zlib.error) as error:
-            raise TomoloopError(f"{path} cannot be unpacked ({error}). Copy it again.") from None
-        yield file
+    with reading(path, "MRC"), ExitStack() as files:
+        file = files.enter_context(decompress(path) if decompress else path.open("rb"))
+        header = _parse_header(file.read(HEADER_DTYPE.itemsize), path)
+        shape = as_shape(header[n] for n in ("nz", "ny", "nx"))
+        dtype = dtype_from_mode(header["mode"]).newbyteorder(header.dtype["mode"].byteorder)
+        require_possible_volume(path, shape, dtype.itemsize)
+        offset = HEADER_DTYPE.itemsize + int(header["nsymbt"])
+        expected = offset + math.prod(shape) * dtype.itemsize
+        if decompress:
+            require_room(path, expected)
+            packed, file = file, files.enter_context(tempfile.TemporaryFile())
+            file.write(header.tobytes())
+            while part := packed.read(min(2**22, expected - file.tell())):
+                file.write(part)
+            packed.read(1)  # The checksum is tested on reaching the end.
+        if (length := file.seek(0, os.SEEK_END)) < expected:
+            raise cut_short(path, expected, length)
+        return header, np.asarray(np.memmap(file, dtype, "r", offset, shape))
+
+
+def _mapped_briefly(path: Path, like: Voxels) -> Computed:
+    """So that a result can be replaced or deleted while the viewer shows it."""
+    shape = as_shape(like.shape)
+
+    def read(region: Region) -> NDArray[Any]:
+        header, stored = _map(path)
+        if stored.shape != shape:
+            raise TomoloopError(f"{path} has been replaced by another volume. Open it again.")
+        return np.array(_true_values(stored, header)[region.index])
+
+    return Computed(shape, like.dtype, read)
 
 
 def _parse_header(raw: bytes, path: Path) -> Any:
@@ -82,7 +98,7 @@ def _parse_header(raw: bytes, path: Path) -> Any:
         raise cut_short(path, HEADER_DTYPE.itemsize, len(raw))
     readings = [np.frombuffer(raw, HEADER_DTYPE.newbyteorder(order))[0] for order in "<>"]
     header = min(readings, key=lambda h: sum(abs(int(h[n])) for n in ("nx", "ny", "nz")))
-    if not all(0 < header[n] < 2**24 for n in ("nx", "ny", "nz")) or header["nsymbt"] < 0:
+    if not all(0 < header[n] <= MAX_SIDE for n in ("nx", "ny", "nz")) or header["nsymbt"] < 0:
         raise TomoloopError(f"{path} has no valid MRC header. Check the file, or copy it again.")
     if header["mode"] not in MODES:
         raise TomoloopError(
@@ -116,9 +132,14 @@ def _true_values(stored: NDArray[Any], header: Any) -> NDArray[Any] | Converted:
 @contextmanager
 def new_mrc(path: Path, like: Volume, dtype: DTypeLike) -> Iterator[NDArray[Any]]:
     """A mapped array of zeros to fill, with the shape, voxel size, origin and stamp of `like`."""
-    dtype = np.dtype(dtype)
-    with mrcfile.new_mmap(path, like.shape, mode_from_dtype(dtype)) as mrc:
-        _claim_space(path, mrc.data.nbytes)
+    with ExitStack() as files:
+        mrc = mrcfile.new_mmap(path, like.shape, mode_from_dtype(np.dtype(dtype)))
+        if MAPS_LOCK_FILES:
+            # The caller still holds the array when the file is renamed, and must not use it.
+            files.callback(mrc.data.base.close)
+        files.enter_context(mrc)
+        with path.open("rb+") as file:
+            claim_space(file, HEADER_DTYPE.itemsize, mrc.data.nbytes)
         yield mrc.data
         header = mrc.header
         mrc.voxel_size = (like.voxel_size or (0, 0, 0))[::-1]
@@ -127,15 +148,6 @@ def new_mrc(path: Path, like: Volume, dtype: DTypeLike) -> Iterator[NDArray[Any]
         header.dmin, header.dmax, header.dmean, header.rms = _statistics(mrc.data)
         if like.stamp:
             mrc.add_label(STAMP_PREFIX + like.stamp)
-
-
-def _claim_space(path: Path, length: int) -> None:
-    """On a full disk a write raises an error, whereas a store into a map kills the process."""
-    zeros = memoryview(bytes(min(length, 2**22)))
-    with path.open("rb+") as file:
-        file.seek(HEADER_DTYPE.itemsize)
-        for done in range(0, length, len(zeros)):
-            file.write(zeros[: length - done])
 
 
 def _statistics(data: NDArray[Any]) -> tuple[float, float, float, float]:

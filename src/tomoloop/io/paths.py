@@ -1,12 +1,14 @@
 """From what users type after `--data` to files."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from tomoloop.errors import TomoloopError
 from tomoloop.io.documents import read_text
+from tomoloop.io.ome_zarr import is_zarr
 
 
 def expand(item: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -14,7 +16,7 @@ def expand(item: Path, suffixes: tuple[str, ...]) -> list[Path]:
     item = item.expanduser()
     if item.suffix.lower() == ".txt" and item.is_file():
         found = [path for entry in listed(item) for path in expand(entry, suffixes)]
-    elif item.is_dir():
+    elif item.is_dir() and not is_zarr(item):
         found = _files(item.iterdir(), suffixes)
     elif item.exists() or not is_glob(item):
         return [item]
@@ -35,8 +37,10 @@ def matches(pattern: Path) -> list[Path]:
 
 def listed(file: Path) -> list[Path]:
     """One path a line, relative to the list's folder or, failing that, the working folder."""
-    lines = (line.strip().strip('"') for line in read_text(file).splitlines())
-    entries = [Path(line).expanduser() for line in lines if line and not line.startswith("#")]
+    lines = (line.strip().strip(",;").strip('"') for line in read_text(file).splitlines())
+    # Lists that were made on Windows have its slashes.
+    names = (line.replace("\\", "/") for line in lines if line and not line.startswith("#"))
+    entries = [Path(os.path.expanduser(name)) for name in names]  # noqa: PTH111
     if any(entry.suffix.lower() == ".txt" for entry in entries):
         raise TomoloopError(f"{file} lists another list. Put the files themselves in it.")
     return [
@@ -46,8 +50,12 @@ def listed(file: Path) -> list[Path]:
 
 
 def _files(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
-    visible = (path for path in paths if not path.name.startswith(".") and not path.is_dir())
-    return sorted((path for path in visible if path.name.lower().endswith(suffixes)), key=_natural)
+    def is_wanted(path: Path) -> bool:
+        if path.is_dir():
+            return ".zarr" in suffixes and is_zarr(path)
+        return path.name.lower().endswith(suffixes)
+
+    return sorted((p for p in paths if not p.name.startswith(".") and is_wanted(p)), key=_natural)
 
 
 def _natural(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Finding and reading single images and their masks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +10,13 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
+from scipy.io import loadmat, whosmat
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
 from tomoloop.io.arrays import mean_of
 from tomoloop.io.atomic import staged
+from tomoloop.io.guards import reading, require_at_most
 from tomoloop.io.images import IMAGE_SUFFIXES
 from tomoloop.io.labels import LabelVolume
 from tomoloop.io.pairing import pair
@@ -32,6 +33,7 @@ from tomoloop.io.volumes import (
 
 PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *TIFF_SUFFIXES, ".npy")
 MASK_SUFFIXES = (".png", *TIFF_SUFFIXES, ".npy", ".mat")
+NESTED = ("cell", "struct", "object", "sparse", "function", "opaque")
 
 Mask = NDArray[np.int32]
 
@@ -53,8 +55,7 @@ def read_picture(source: Source) -> Volume:
             f"{volume} is {format_shape(volume.shape)}, not one image. Save each slice by itself, "
             "with any channels as colour or along a TIFF's channel axis."
         )
-    # Models of images work in pixels.
-    # And thousands of mapped files would run out of file handles.
+    # Models of images work in pixels, and thousands of maps would run out of file handles.
     channels = tuple(np.array(channel[...]) for channel in volume.channels)
     data = mean_of(channels) if channels else np.array(volume.data[...])
     return replace(volume, data=data, channels=channels, voxel_size=None)
@@ -98,7 +99,7 @@ def stamp_in(path: Path) -> str | None:
 
 
 def _metadata(path: Path) -> dict[str, Any]:
-    with tifffile.TiffFile(path) as tiff:
+    with reading(path, "a TIFF", "Delete it."), tifffile.TiffFile(path) as tiff:
         return dict((tiff.shaped_metadata or [{}])[0])
 
 
@@ -111,7 +112,8 @@ def _mask(source: Source, key: str, shape: Sequence[int], optional: bool = False
         if key not in arrays and optional:
             return None
         if key not in arrays and len(fitting) != 1:
-            raise TomoloopError(f"{source} holds {', '.join(arrays)}. Name the mask in it {key}.")
+            held = ", ".join(arrays) or "no plain array"
+            raise TomoloopError(f"{source} holds {held}. Name the mask in it {key}.")
         source = Volume(arrays.get(key, fitting[0]), path=source)
     elif optional:
         return None
@@ -126,11 +128,13 @@ def _mask(source: Source, key: str, shape: Sequence[int], optional: bool = False
 
 
 def _arrays(path: Path) -> dict[str, NDArray[Any]]:
-    try:
+    with reading(path, "a plain array", "Save it again, in MATLAB with -v7."):
         if path.suffix.lower() == ".npy":
-            return {"": np.load(path)}
-        return {k: v for k, v in loadmat(path).items() if isinstance(v, np.ndarray)}
-    except (ValueError, EOFError, MatReadError, NotImplementedError) as error:
-        raise TomoloopError(
-            f"Cannot read {path} ({error}). Save a plain array, in MATLAB with -v7."
-        ) from None
+            mapped = np.lib.format.open_memmap(path, "r")
+            require_at_most(path, "its array", mapped.nbytes)
+            return {"": np.array(mapped)}
+        # The size of a cell or a struct says nothing about what it holds.
+        shapes = {name: shape for name, shape, kind in whosmat(path) if kind not in NESTED}
+        require_at_most(path, "its arrays", 8 * sum(map(math.prod, shapes.values())))
+        arrays = loadmat(path, variable_names=list(shapes))
+        return {name: arrays[name] for name in shapes}

@@ -1,6 +1,7 @@
 """TIFF stacks, with the voxel size that ImageJ or OME metadata gives."""
 
 import math
+import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -10,35 +11,53 @@ import tifffile
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Vector
+from tomoloop.io.guards import (
+    MAX_SIDE,
+    reading,
+    require_at_most,
+    require_possible_volume,
+    require_room,
+)
 from tomoloop.io.images import with_channels
-from tomoloop.io.volume import Volume, cut_short, known_voxel_size
-
-ANGSTROMS_PER = {
-    **dict.fromkeys(["å", "a", "angstrom", "ångström", "\\u00c5", "\\u212b"], 1.0),
-    **dict.fromkeys(["nm", "nanometer", "nanometre"], 10.0),
-    **dict.fromkeys(["um", "µm", "μm", "micron", "microns", "\\u00b5m"], 1e4),
-}
+from tomoloop.io.volume import Volume, angstroms, cut_short, known_voxel_size
 
 
 def read_tiff(path: Path, name: str) -> Volume:
     """Map the file or, if it is compressed, a temporary copy."""
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            _check_length(tiff, path)
-            series = tiff.series[0]
-            rgb = series.axes.endswith("S")
-            # Some programs write each slice as an image of its own.
-            slices = len(tiff.series) > 1 and {s.shape for s in tiff.series} == {
-                series.shape[-3 if rgb else -2 :]
-            }
-            data = np.asarray(tiff.asarray(key=slice(None) if slices else None, out="memmap"))
-            channels = _channels(data, series.axes)
-            data = channels[0] if channels else data.squeeze() if data.ndim > 3 else data
-            depth = len(data) if data.ndim == 3 else 1
-            size = known_voxel_size(_voxel_size(tiff), depth)
-            return with_channels(Volume(data, size, name, path=path), channels, rgb)
-    except (ValueError, RuntimeError, LookupError, struct.error) as error:
-        raise TomoloopError(f"{path} is not a readable TIFF ({error}). Save it again.") from None
+    with reading(path, "a TIFF", "Save it again."), tifffile.TiffFile(path) as tiff:
+        _check_length(tiff, path)
+        _check_planes(tiff.ome_metadata or "", path)
+        series = tiff.series[0]
+        rgb = series.axes.endswith("S")
+        # Some programs write each slice as an image of its own.
+        plane = series.shape[-3 if rgb else -2 :]
+        slices = len(tiff.series) > 1 and {s.shape for s in tiff.series} == {plane}
+        _check_size(series, len(tiff.series) if slices else 1, path)
+        data = np.asarray(tiff.asarray(key=slice(None) if slices else None, out="memmap"))
+        channels = _channels(data, series.axes)
+        data = channels[0] if channels else data.squeeze() if data.ndim > 3 else data
+        depth = len(data) if data.ndim == 3 else 1
+        size = known_voxel_size(_voxel_size(tiff), depth)
+        return with_channels(Volume(data, size, name, path=path), channels, rgb)
+
+
+def _check_planes(ome: str, path: Path) -> None:
+    """tifffile lists every plane that OME metadata declares, even if the file lacks it."""
+    images = re.findall(r"<(?:\w+:)?Pixels\s[^>]*", ome)
+    counts = (re.findall(r"\sSize[ZCT]\s*=\s*.(\d+)", image) for image in images)
+    if (planes := sum(math.prod(map(int, sizes)) for sizes in counts)) > MAX_SIDE:
+        raise TomoloopError(
+            f"{path} claims {planes} planes, over the limit of {MAX_SIDE}. Save it again."
+        )
+
+
+def _check_size(series: Any, count: int, path: Path) -> None:
+    itemsize, page = series.dtype.itemsize, series.keyframe
+    require_possible_volume(path, (count, *series.shape)[count == 1 :], itemsize)
+    if count > 1 or series.dataoffset is None or not page.is_memmappable:
+        require_at_most(path, "one page", page.nbytes)
+        require_at_most(path, "one tile", math.prod(page.chunks) * itemsize)
+        require_room(path, count * series.nbytes)
 
 
 def _channels(data: Any, axes: str) -> list[Any]:
@@ -61,9 +80,6 @@ def _check_length(tiff: tifffile.TiffFile, path: Path) -> None:
 
 
 def _voxel_size(tiff: tifffile.TiffFile) -> Vector:
-    def angstroms(size: float, unit: object) -> float:
-        return size * ANGSTROMS_PER.get(str(unit).lower(), 0)
-
     if imagej := tiff.imagej_metadata:
         x, y = (1 / (resolution or math.inf) for resolution in tiff.pages.first.resolution)
         # ImageJ leaves out a spacing of one unit.

@@ -14,6 +14,13 @@ from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region, Shape, Vector, as_shape, as_vector, format_shape
 from tomoloop.io.arrays import Voxels, turned_about_x
 
+ANGSTROMS_PER = {
+    **dict.fromkeys(["pm", "picometer"], 0.01),
+    **dict.fromkeys(["å", "a", "angstrom", "ångström", "\\u00c5", "\\u212b"], 1.0),
+    **dict.fromkeys(["nm", "nanometer", "nanometre"], 10.0),
+    **dict.fromkeys(["um", "µm", "μm", "micron", "microns", "micrometer", "\\u00b5m"], 1e4),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:
@@ -101,6 +108,11 @@ class Volume:
         for plane in (*self.sample(5), np.asarray(self.data[:, self.shape[1] // 2])):
             digest.update(plane.astype(np.float32).tobytes())
         return digest.hexdigest()[:16]
+
+
+def angstroms(length: float, unit: object) -> float:
+    """0 for a unit that is not one of microscopy."""
+    return length * ANGSTROMS_PER.get(str(unit).lower(), 0)
 
 
 def known_voxel_size(sizes: Iterable[float], depth: int) -> Vector | None:

@@ -15,6 +15,7 @@ from tomoloop.geometry import Region
 from tomoloop.io.atomic import staged
 from tomoloop.io.images import IMAGE_SUFFIXES, read_image, with_channels
 from tomoloop.io.mrc import mrc_dtype, new_mrc, read_mrc
+from tomoloop.io.ome_zarr import ZARR_SUFFIXES, image_of_labels, is_zarr, read_zarr
 from tomoloop.io.paths import expand
 from tomoloop.io.tiff import read_tiff, write_tiff
 from tomoloop.io.volume import Volume
@@ -24,6 +25,12 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 SUFFIXES = (
     *(suffix + packed for suffix in MRC_SUFFIXES for packed in ("", ".gz", ".bz2")),
     *(prefix + suffix for prefix in (".ome", "") for suffix in TIFF_SUFFIXES),
+    *ZARR_SUFFIXES,
+)
+# The CryoET Data Portal names a mask for what it shows, and only its folders for its tomogram.
+PORTAL_MASK = re.compile(
+    r"/(?P<run>[^/]+)/(Reconstructions|Tomograms)/VoxelSpacing[^/]*/Annotations/(\d+[/-])?"
+    r"(?P<shows>[^/]+)-[\d.]+_[a-z]*segmentationmask\.\w+$"
 )
 
 # A file that is yet to be opened, so that one bad file need not stop a batch, or a volume.
@@ -31,14 +38,19 @@ Source = Path | Volume
 
 
 def read_volume(path: str | os.PathLike[str]) -> Volume:
-    """Map an MRC or TIFF file, read-only, as (z, y, x), or read a PNG or JPEG."""
+    """Map an MRC, TIFF or OME-Zarr, read-only, as (z, y, x), or read a PNG or JPEG."""
     path = Path(path)
+    if is_zarr(path) and path.is_dir():
+        return read_zarr(path, name_of(path))
     if not path.is_file():
         raise TomoloopError(f"{path} is not a file. Check the path.")
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return read_image(path, name_of(path))
-    if not path.name.lower().endswith(SUFFIXES):
-        raise TomoloopError(f"{path} is not named as MRC, TIFF, PNG or JPEG. Convert it to one.")
+    if not path.name.lower().endswith(SUFFIXES) or is_zarr(path):
+        raise TomoloopError(
+            f"{path} is not named as MRC, TIFF, PNG or JPEG, nor an OME-Zarr folder. "
+            "Convert it to one."
+        )
     read = read_tiff if path.suffix.lower() in TIFF_SUFFIXES else read_mrc
     return read(path, name_of(path))
 
@@ -62,9 +74,13 @@ def write_volume(path: str | os.PathLike[str], volume: Volume) -> None:
 
 
 def name_of(source: Source) -> str:
-    """A file's name without its ending: TS_01 for TS_01.mrc.gz."""
+    """A file's name without its ending: TS_01 for TS_01.mrc.gz. Masks get their tomogram's."""
     if isinstance(source, Volume):
         return source.name
+    if image := image_of_labels(source):
+        return f"{name_of(image)}__{source.name}"
+    if mask := PORTAL_MASK.search(source.absolute().as_posix()):
+        return f"{mask['run']}__{mask['shows']}"
     ending = next((s for s in SUFFIXES if source.name.lower().endswith(s)), source.suffix)
     return source.name[: len(source.name) - len(ending)]
 
@@ -93,10 +109,12 @@ def find_volumes(items: Sequence[Any]) -> list[Source]:
 
 
 def _volumes_or_else_images(item: Path) -> list[Path]:
-    """Pictures that lie beside tomograms are their thumbnails."""
+    """Pictures that lie beside tomograms are their thumbnails, and an OME-Zarr is their copy."""
     found = expand(item, SUFFIXES + IMAGE_SUFFIXES)
     if item.is_file():
         return found
+    mapped = {path.with_suffix("") for path in found if path.suffix.lower() in MRC_SUFFIXES}
+    found = [path for path in found if not (is_zarr(path) and path.with_suffix("") in mapped)]
     volumes = [path for path in found if path.suffix.lower() not in IMAGE_SUFFIXES]
     # Results and TIFFs are no sign of tomograms: a folder of images may hold those too.
     if any(path.suffix.lower() not in TIFF_SUFFIXES and "__" not in path.name for path in volumes):

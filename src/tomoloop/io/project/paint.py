@@ -1,9 +1,10 @@
 """A tomogram's painted labels, as small compressed blocks. Only painted blocks exist."""
 
 import itertools
+import math
+import re
 import threading
 import zipfile
-import zlib
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
@@ -12,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.errors import TomoloopError
-from tomoloop.geometry import Region, Shape, as_shape
+from tomoloop.geometry import Region, Shape, as_shape, format_shape
 from tomoloop.io.arrays import Computed, locate
 from tomoloop.io.atomic import staged
+from tomoloop.io.guards import reading
 
 BLOCK = (16, 128, 128)
 CACHED_BLOCKS = 256
@@ -32,7 +33,8 @@ class Paint(Computed):
         self.bounds = Region.of(shape)
         self.edits = 0
         self._lock = threading.RLock()
-        self._keys = {as_shape(file.stem.split("_")) for file in folder.glob("[0-9]*_*_*[0-9].npz")}
+        names = (re.fullmatch(r"(\d+)_(\d+)_(\d+)", file.stem) for file in folder.glob("*.npz"))
+        self._keys = {as_shape(name.groups()) for name in names if name}
         self._unsaved: dict[Shape, Block] = {}
         self._versions: Counter[Shape] = Counter()
         self._load = lru_cache(CACHED_BLOCKS)(self._load_version)
@@ -100,15 +102,18 @@ class Paint(Computed):
             )
 
     def _load_version(self, key: Shape, version: int) -> Block:
-        try:
-            with self._file(key).open("rb") as file:
-                block: Block = np.load(file)["paint"].reshape(BLOCK)
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise TomoloopError(
-                f"{self._file(key)} is damaged ({error}). Restore it, or delete it and paint "
-                f"the block at {_extent(key).start} again."
-            ) from None
-        return block
+        file = self._file(key)
+        cure = f"Restore it, or delete it and paint the block at {_extent(key).start} again."
+        with (
+            reading(file, "a block of paint", cure),
+            zipfile.ZipFile(file) as archive,
+            archive.open("paint.npy") as array,
+        ):
+            np.lib.format.read_magic(array)
+            if np.lib.format.read_array_header_1_0(array) != (BLOCK, False, np.uint8):
+                raise ValueError(f"it does not hold {format_shape(BLOCK)} bytes")
+            # One byte more, so that the end is reached and the checksum tested.
+            return np.frombuffer(array.read(math.prod(BLOCK) + 1), np.uint8).reshape(BLOCK)
 
     def _file(self, key: Shape) -> Path:
         return self.folder / "{}_{}_{}.npz".format(*key)
