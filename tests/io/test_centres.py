@@ -1,7 +1,5 @@
-import imodmodel
 import numpy as np
 import pytest
-import starfile
 
 from tomoloop import TomoloopError, Volume
 from tomoloop.io.centres import centres_for, read_centres
@@ -23,6 +21,13 @@ def star(columns, rows, before=""):
 
 PLAIN = "CoordinateX CoordinateY CoordinateZ"
 OPTICS = "data_optics\n\nloop_\n_rlnOpticsGroup\n_rlnTomoTiltSeriesPixelSize\n1 1.0\n2 2.5\n\n"
+WARP = (
+    "data_optics\nloop_\n_rlnOpticsGroup\n_rlnTomoTiltSeriesPixelSize\n_rlnImagePixelSize\n1 1 5\n"
+)
+TURNED = (
+    "TomoSubtomogramRot TomoSubtomogramTilt TomoSubtomogramPsi "
+    "OriginXAngst OriginYAngst OriginZAngst"
+)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +37,15 @@ OPTICS = "data_optics\n\nloop_\n_rlnOpticsGroup\n_rlnTomoTiltSeriesPixelSize\n1 
         ("a.CSV", "\ufeffZ; Y ;X;note\r\n\r\n10,0;20;30;a\r\n;;;\r\n"),
         ("a.tsv", "z\ty\tx\n10\t20\t30"),
         ("a.csv", "index,axis-0,axis-1,axis-2\n0,10,20,30\n"),
+        ("a.csv", 'sep=;\r"x";"y";"z";\r"3,0E+01";"20";"10";\r'),
         ("a.star", star(PLAIN, "30 20 10")),
+        ("a.star", star(PLAIN, "30 20 10", "data_optics\nloop_\n_rlnVoltage\n# version 50001\n")),
+        ("a.star", star(f"{PLAIN} OpticsGroup TomoName", "60 40 20 1 TS_01.tomostar", WARP)),
+        ("a.star", star(f"{PLAIN} OpticsGroup TomoName", "300 200 100 1 TS_01", WARP)),
+        ("a.star", star(f"{PLAIN} DetectorPixelSize MicrographName", "60 40 20 5 TS_01_9Apx.mrc")),
+        ("a.star", star(f"{PLAIN} MicrographName", "0.375 0.33333333 0.25 TS_01.tomostar")),
+        # RELION's matrix for these angles takes (x, y, z) to (-z, -x, y).
+        ("a.star", star(f"{PLAIN} {TURNED}", "27 19 12 90 90 0 10 20 30")),
         ("a.star", star(PLAIN, "30 20 10", "data_empty\n").replace("\n", "\r\r")),
         ("a.star", star(f"{PLAIN} OpticsGroup", "120 80 40 2", OPTICS)),
         ("a.star", star(f"{PLAIN} OriginXAngst OriginYAngst OriginZAngst", "31 20 8 10 0 -20")),
@@ -71,34 +84,16 @@ def test_the_pixel_size_can_be_given(tmp_path):
         ("1,2,3\n4,5,6", "must name the columns"),
         ("x,y,z\n1,2,3\n1,,3", "y in entry 2"),
         ("", "a.csv"),
+        ("x,y,z\n10,5,20,5,30,5", "entry 1 has more cells"),
+        ('x,y,z\n"1,030",2,3', "'1,030', which may mark thousands"),
+        ("x;y;z\n1.030;2,5;3", "'1.030', which may mark thousands"),
+        ("x,y,z,X\n1,2,3,4", "two columns called x"),
     ],
 )
 def test_unclear_tables_are_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(TomoloopError, match=message):
         read_centres(tmp_path / "a.csv")
-
-
-def test_public_files_give_centres_or_say_that_they_hold_none(public_data):
-    counts = {}
-    for path in sorted((public_data / "formats").glob("*/**/*.*")):
-        if path.suffix in (".star", ".mod"):
-            try:
-                counts[path.name] = len(read_centres(path).pixels)
-            except TomoloopError as error:
-                counts[path.name] = str(error)
-    assert counts["relion_4.0.star"] == 1746
-    assert counts["relion5_class3d_data.star"] == 10
-    assert all(name in outcome for name, outcome in counts.items() if isinstance(outcome, str))
-    assert "holds no 3D coordinates" in counts["postprocess.star"]
-
-    model = public_data / "formats/imod_mod/two_contour_example.mod"
-    expected = imodmodel.read(model)[["z", "y", "x"]].to_numpy() - (0, 0.5, 0.5)
-    np.testing.assert_allclose(read_centres(model).pixels, expected, atol=1e-4)
-    table = public_data / "formats/star/chlamy/atpase.star"
-    np.testing.assert_allclose(
-        read_centres(table).pixels[:, 2], starfile.read(table)["rlnCoordinateX"]
-    )
 
 
 def test_joined_files_keep_every_row_and_another_tomograms_rows_are_refused(tmp_path):

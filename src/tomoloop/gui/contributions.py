@@ -15,6 +15,7 @@ from tomoloop.geometry import as_vector
 from tomoloop.gui.display import POINT_LOOK, contrast_limits, placement
 from tomoloop.io.centres import centres_for, read_centres
 from tomoloop.io.labels import LabelVolume
+from tomoloop.io.ome_zarr import is_zarr
 from tomoloop.io.segmentations import full_scale, holds_our_probabilities
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import SUFFIXES, read_volume, write_volume
@@ -29,7 +30,8 @@ MOST_LABELS = 256
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
     paths = [path] if isinstance(path, str | Path) else path
-    return _read if all(str(one).lower().endswith(SUFFIXES) for one in paths) else None
+    ours = (is_zarr(one) or one.name.lower().endswith(SUFFIXES) for one in map(Path, paths))
+    return _read if all(ours) else None
 
 
 def _read(path: str | list[str]) -> list[LayerData]:
@@ -50,8 +52,8 @@ def _read_points(path: str) -> list[LayerData]:
     ]
     options = {"name": Path(path).stem, **POINT_LOOK}
     if not images:
-        if table.centred:
-            raise TomoloopError(f"{path} counts from a tomogram's middle. Open the tomogram first.")
+        if table.centred or table.as_shares:
+            raise TomoloopError(f"{path} depends on its tomogram's size. Open the tomogram first.")
         size = None if table.pixel_size is None else as_vector([np.mean(table.pixel_size)] * 3)
         return [
             (

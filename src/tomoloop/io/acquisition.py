@@ -1,8 +1,11 @@
 """Each tomogram's tilt range and defocus, from flags, .tlt files or a table."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from tomoloop.errors import TomoloopError
 from tomoloop.io.centres import tomogram_names
@@ -44,7 +47,9 @@ def acquisitions(
             learn(tomogram, rows[row], table)
     if files := [file for item in tilt_files for file in expand(Path(item), TILT_SUFFIXES)]:
         # IMOD leaves both kinds side by side, and the refined angles are those that it used.
-        files = [f for f in files if f.suffix != ".rawtlt" or f.with_suffix(".tlt") not in files]
+        files = [
+            f for f in files if f.suffix.lower() != ".rawtlt" or f.with_suffix(".tlt") not in files
+        ]
         for source, file in find_pairs(tomograms, files, "tilt file", "--data and --tilt-files"):
             learn(source, {"tilt_range": _extremes(Path(str(file)))}, file)
     return [found[tomogram] for tomogram in tomograms]
@@ -53,10 +58,14 @@ def acquisitions(
 def _rows(path: Path) -> dict[Path, dict[str, Any]]:
     table, _ = read_table(path, ["tomogram", "tilt_min", "tilt_max"], ["tomogram", "defocus"])
     names = tomogram_names(table["tomogram"])
+    if "" in names:
+        raise TomoloopError(f"{path} has a row without a tomogram. Name it, or remove the row.")
     if twice := [name for name in names if names.count(name) > 1]:
         raise TomoloopError(f"{path} lists {twice[0]} twice. Keep one row for each tomogram.")
     columns = {}
-    if {"tilt_min", "tilt_max"} <= set(table):
+    if tilts := {"tilt_min", "tilt_max"} & set(table):
+        if len(tilts) == 1:
+            raise TomoloopError(f"{path} has only {min(tilts)}. Give tilt_min and tilt_max.")
         columns["tilt_range"] = numbers(table, ["tilt_min", "tilt_max"], path).tolist()
     if "defocus" in table:
         columns["defocus"] = numbers(table, ["defocus"], path)[:, 0].tolist()
@@ -67,9 +76,13 @@ def _rows(path: Path) -> dict[Path, dict[str, Any]]:
 
 
 def _extremes(path: Path) -> tuple[float, float]:
-    try:
-        rows = filter(None, map(str.split, read_text(path).splitlines()))
-        angles = [float(words[0].replace(",", ".")) for words in rows]
-        return min(angles), max(angles)
-    except ValueError:
-        raise TomoloopError(f"{path} is not a list of angles. Put one on each line.") from None
+    rows = (
+        re.findall(r'[^\s;"]+', line.partition("#")[0]) for line in read_text(path).splitlines()
+    )
+    firsts = [first for row in rows if row and (first := row[0].rstrip(","))]
+    if not firsts:
+        raise TomoloopError(f"{path} is empty. Put one angle on each line.")
+    table = pd.DataFrame({"the angle": firsts})
+    table.attrs["decimal_comma"] = True  # No angle has thousands.
+    angles = numbers(table, ["the angle"], path)
+    return float(angles.min()), float(angles.max())

@@ -1,18 +1,20 @@
 """Box centres from STAR files, CSV tables and IMOD models."""
 
-import struct
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import imodmodel
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
+from tomoloop.io import imod
+from tomoloop.io.guards import reading
 from tomoloop.io.pairing import candidates, contradict, pair
 from tomoloop.io.paths import expand
 from tomoloop.io.star import NAME_COLUMNS, read_tables
@@ -25,6 +27,10 @@ SUFFIXES = (".star", ".csv", ".tsv", ".mod")
 # IMOD puts a voxel's centre at .5 in x and y, and at a whole number in z.
 IMOD_CENTRE = (0, 0.5, 0.5)
 PIXEL_COLUMNS = ["rlnTomoTiltSeriesPixelSize", "rlnPixelSize"]
+# Warp counts in the pixels of the particles that it exported, even in files for RELION 4 and 5.
+WARP_PIXEL_COLUMNS = ["rlnPixelSize", "rlnImagePixelSize", "rlnDetectorPixelSize", *PIXEL_COLUMNS]
+WARP_NAME = re.compile(r"(\.tomostar|Apx\.mrc)$")
+TURN_COLUMNS = [f"rlnTomoSubtomogram{angle}" for angle in ("Rot", "Tilt", "Psi")]
 
 MAX_SHARE_OUTSIDE = 0.2
 
@@ -42,8 +48,12 @@ class CentreList:
     """In Å. None says that the pixels are the tomogram's own."""
     centred: bool = False
     names: list[str] | None = None
+    as_shares: bool = False
+    """Whether `pixels` run from 0 to 1 across the tomogram, as after Warp's template matching."""
 
     def in_voxels(self, volume: Volume) -> Points:
+        if self.as_shares:
+            return self.pixels * volume.shape
         points = self.pixels + (np.divide(volume.shape, 2) if self.centred else 0)
         if self.pixel_size is None and self.angstroms is None:
             return points
@@ -107,10 +117,8 @@ def read_centres(path: Path) -> CentreList:
     readers = {".star": _read_star, ".mod": _read_imod, ".csv": _read_csv, ".tsv": _read_csv}
     if not path.is_file() or path.suffix.lower() not in readers:
         raise TomoloopError(f"{path} is not a STAR, CSV or IMOD model file. Check the path.")
-    try:
+    with reading(path, "a list of centres", "Save it again."):
         return readers[path.suffix.lower()](path)
-    except (ValueError, LookupError, struct.error) as error:
-        raise TomoloopError(f"Cannot read centres from {path} ({error}). Save it again.") from None
 
 
 def _read_star(path: Path) -> CentreList:
@@ -126,20 +134,36 @@ def _read_star(path: Path) -> CentreList:
         columns = [template.format(axis) for axis in "ZYX"]
         return numbers(table, columns, path) if columns[0] in table else None
 
-    names = next((tomogram_names(table[c]) for c in NAME_COLUMNS if c in table), None)
-    origin = triple("rlnOrigin{}Angst")
-    shift = -origin if origin is not None and origin.any() else None
+    written = next((table[column] for column in NAME_COLUMNS if column in table), None)
+    names = None if written is None else tomogram_names(written)
+    shift = _shift(triple("rlnOrigin{}Angst"), table, path)
     if (angstroms := triple(centred)) is not None:
         moved = angstroms if shift is None else angstroms + shift
         return CentreList(path, np.zeros_like(moved), moved, centred=True, names=names)
     pixels = numbers(table, [plain.format(axis) for axis in "ZYX"], path)
+    from_warp = written is not None and all(map(WARP_NAME.search, map(str, written)))
+    if from_warp and ((pixels >= 0) & (pixels <= 1)).all() and (pixels % 1).any():
+        return CentreList(path, pixels, names=names, as_shares=True)
     if (old_style_origin := triple("rlnOrigin{}")) is not None:
         pixels = pixels - old_style_origin
-    return CentreList(path, pixels, shift, _pixel_size(table, tables), names=names)
+    size = _pixel_size(table, tables, WARP_PIXEL_COLUMNS if from_warp else PIXEL_COLUMNS)
+    return CentreList(path, pixels, shift, size, names=names)
 
 
-def _pixel_size(particles: pd.DataFrame, tables: list[pd.DataFrame]) -> Points | float | None:
-    for column in PIXEL_COLUMNS:
+def _shift(origin: Points | None, table: pd.DataFrame, path: Path) -> Points | None:
+    """RELION refines an origin along the axes of its subtomogram, which may be turned."""
+    if origin is None or not origin.any():
+        return None
+    if TURN_COLUMNS[0] not in table:
+        return -origin
+    turns = Rotation.from_euler("ZYZ", numbers(table, TURN_COLUMNS, path), degrees=True)
+    return -np.asarray(turns.inv().apply(origin[:, ::-1].copy()))[:, ::-1]
+
+
+def _pixel_size(
+    particles: pd.DataFrame, tables: list[pd.DataFrame], columns: list[str]
+) -> Points | float | None:
+    for column in columns:
         if column in particles:
             return particles[[column]].to_numpy(float)
         for table in (table for table in tables if column in table):
@@ -157,9 +181,7 @@ def _read_csv(path: Path) -> CentreList:
 
 
 def _read_imod(path: Path) -> CentreList:
-    model = imodmodel.ImodModel.from_file(path)
-    contours = [contour.points for item in model.objects for contour in item.contours]
-    return CentreList(path, np.concatenate([np.empty((0, 3)), *contours])[:, ::-1] - IMOD_CENTRE)
+    return CentreList(path, imod.read_points(path) - IMOD_CENTRE)
 
 
 def tomogram_names(column: Iterable[object]) -> list[str]:

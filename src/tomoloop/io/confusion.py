@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.io.documents import read_text, write_table
+from tomoloop.io.documents import cell_text, read_text, write_table
+from tomoloop.io.guards import reading
 
 SUFFIX = ".confusion.csv"
 
@@ -31,8 +32,10 @@ class Confusion:
 
     @classmethod
     def read(cls, path: Path) -> "Confusion":
-        _, *rows = csv.reader(read_text(path).splitlines())
-        return cls([row[0] for row in rows], np.array([row[1:] for row in rows], np.int64))
+        with reading(path, "a confusion matrix", "Evaluate again."):
+            _, *rows = filter(any, csv.reader(read_text(path).splitlines()))
+            counts = np.array([row[1:] for row in rows], np.int64)
+        return cls([cell_text(row[0]) for row in rows], counts)
 
     @property
     def accuracy(self) -> float:

@@ -13,9 +13,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tomoloop.errors import TomoloopError
 from tomoloop.io.atomic import write_text
+from tomoloop.io.guards import reading
 from tomoloop.settings import Settings
 
 SETTINGS_VERSION = 1
+FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Document(BaseModel):
@@ -60,19 +62,18 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _parse_json(text: str, path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError) as error:
-        raise TomoloopError(
-            f"{path} is not a JSON object ({error}). Correct or restore it."
-        ) from None
+    with reading(path, "a JSON object", "Correct or restore it."):
+        return {**json.loads(text)}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise TomoloopError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        raise TomoloopError(
+            f"{path} is not valid TOML: {error}. Correct that line. "
+            "A Windows path needs 'single quotes'."
+        ) from None
     _check_version(path, values, SETTINGS_VERSION)
     return {key.replace("-", "_"): v for key, v in values.items() if key != "format_version"}
 
@@ -99,14 +100,21 @@ def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6g}"
     # A spreadsheet would run such a name as a formula.
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if isinstance(value, str) and value.startswith(FORMULA):
         return "'" + value
     return value
 
 
+def cell_text(cell: str) -> str:
+    """The text that `write_table` was given."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA) else cell
+
+
 def _check_version(path: Path, values: Mapping[str, Any], known: int) -> None:
     version = values.get("format_version", known)
-    if not isinstance(version, int) or version > known:
+    if not isinstance(version, int):
+        raise TomoloopError(f"{path} has the format_version {version!r}. Write a whole number.")
+    if version > known:
         raise TomoloopError(
             f"{path} has format version {version}, and this tomoloop reads up to {known}. "
             "Upgrade tomoloop."

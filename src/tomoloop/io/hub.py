@@ -46,9 +46,9 @@ def download(repository: str, name: str, folder: Path) -> Job[Path]:
     thread.start()
     try:
         while thread.is_alive():
-            yield Progress(
-                f"Downloading {name}", bars[0].n / bars[0].total if bars and bars[0].total else 0
-            )
+            # A download through Xet has two bars, and that of the written file lags far behind.
+            done = max((min(1, bar.n / bar.total) for bar in list(bars) if bar.total), default=0)
+            yield Progress(f"Downloading {name}", done)
             thread.join(POLL_SECONDS)
     finally:
         abandoned.set()

@@ -1,6 +1,7 @@
 """Pairing files by name: TS_9_rec with TS_9_actin, and never with TS_90_actin."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -19,7 +20,12 @@ Words = tuple[str, ...]
 
 def words(name: str) -> Words:
     """A single letter belongs to the number before it, as in TS_1a."""
-    return tuple(re.findall(r"\d+(?:[^\W\d_](?![^\W_]))?|[^\W\d_]+", name.casefold()))
+    return tuple(re.findall(r"\d+(?:[^\W\d_](?![^\W_]))?|[^\W\d_]+", _folded(name)))
+
+
+def _folded(name: str) -> str:
+    """macOS may store an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _is_number(word: str) -> bool:
@@ -110,7 +116,7 @@ def pair(
 
 
 def _plain(name: str) -> str:
-    return DESCRIPTION.sub("_", name.casefold()).strip("_") or name
+    return DESCRIPTION.sub("_", _folded(name)).strip("_") or name
 
 
 def _parse(names: Sequence[str], others: Sequence[str]) -> list[_Name]:
@@ -120,13 +126,13 @@ def _parse(names: Sequence[str], others: Sequence[str]) -> list[_Name]:
     ending = _shared_start([part[::-1] for part in parts], str.isdigit) * several
     stems = [words(" ".join(part[: len(part) - ending])) for part in parts]
     opening = _shared_start(stems, _is_number) * several
-    vocabulary = {word for other in others for word in re.findall(r"[^\W_]+", other.casefold())}
+    vocabulary = {word for other in others for word in re.findall(r"[^\W_]+", _folded(other))}
     return [
         _Name(
             words(name),
             stem,
             tuple(word.lstrip("0") for word in stem[opening:]),
-            frozenset(re.findall(r"[^\W_]+", name.casefold())) & vocabulary,
+            frozenset(re.findall(r"[^\W_]+", _folded(name))) & vocabulary,
         )
         for name, stem in zip(names, stems, strict=True)
     ]

@@ -28,6 +28,7 @@ from tomoloop.settings.types import Feature
 MAIN = "main"
 METADATA = "metadata.json"
 UNNAMED = ""
+LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file managers leave in folders
 
 
 class Place(BaseModel):
@@ -180,7 +181,7 @@ def check_output(path: Path, overwrite: bool) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     ours = {*_subfolders(path, "x_"), *_label_folders(path), path / "validity"}
-    contents = (file for file in path.rglob("*") if file.name != ".DS_Store")
+    contents = (file for file in path.rglob("*") if file.name not in LITTER)
     if not is_training_set(path) or not all(
         file in ours or file == path / METADATA or (file.parent in ours and file.suffix == ".mrc")
         for file in contents
