@@ -94,7 +94,8 @@ def _voxels(path: Path, array: Any, axes: list[int]) -> Unpacked:
         wanted = dict(zip(axes, region.index[-len(axes) :], strict=True))
         with reading(path, "a whole OME-Zarr image"):
             values = array[tuple(wanted.get(axis, 0) for axis in range(array.ndim))]
-        return np.transpose(values, [sorted(axes).index(axis) for axis in axes])
+        order = [sorted(axes).index(axis) for axis in axes]
+        return np.transpose(values, order).reshape(region.shape)
 
     return Unpacked(path, shape, dtype, chunk, read)
 
