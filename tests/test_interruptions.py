@@ -1,5 +1,6 @@
 """Commands that are killed, or run out of room. TOMOLOOP_KILLS says how often each is killed."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -96,6 +97,8 @@ def test_a_kill_leaves_only_whole_files_and_a_rerun_completes(words, rng):
         assert not list(Path().rglob("*.partial"))
 
 
+# mrcfile leaves a file open if it may not extend it.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_a_full_disk_is_named_and_a_rerun_completes(words, capsys):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100 if words[0] == "pick" else 20_000, limits[1]))
@@ -103,6 +106,7 @@ def test_a_full_disk_is_named_and_a_rerun_completes(words, capsys):
         status = main([*words, "out"])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    gc.collect()
     assert status == 1
     assert "No room to write" in capsys.readouterr().err
     assert not {Path(name).suffix for name in contents("out")} - {".json"}

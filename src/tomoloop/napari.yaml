@@ -1,5 +1,7 @@
 name: tomoloop
 display_name: tomoloop
+visibility: public
+categories: [Annotation, Dataset, Image Processing, IO, Segmentation]
 contributions:
   commands:
     - id: tomoloop.panel

@@ -5,8 +5,9 @@ import glob
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tomoloop.errors import TomoloopError
@@ -26,7 +27,7 @@ def staged(target: Path) -> Iterator[Path]:
             else:
                 with partial.open("rb+") as file:
                     os.fsync(file.fileno())
-                partial.replace(target)
+                _replace_file(partial, target)
     finally:
         _remove(partial)
     for ending in ("partial", "old"):
@@ -56,6 +57,16 @@ def write_text(path: Path, text: str) -> None:
 
 def _sibling(target: Path, ending: str) -> Path:
     return target.with_name(f".{target.name}.{secrets.token_hex(4)}.{ending}")
+
+
+def _replace_file(partial: Path, target: Path) -> None:
+    """Windows refuses for as long as somebody is reading the old one, such as a run's log."""
+    for pause in (0.05, 0.2, 1, 3) * (os.name == "nt"):
+        with suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(pause)
+    partial.replace(target)
 
 
 def _replace_folder(partial: Path, target: Path) -> None:

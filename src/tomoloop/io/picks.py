@@ -7,14 +7,13 @@ from pathlib import Path
 import imodmodel
 import numpy as np
 import pandas as pd
-import starfile
 from imodmodel.models import Contour, Object
 from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Vector
 from tomoloop.io import star
-from tomoloop.io.atomic import staged, write_text
+from tomoloop.io.atomic import staged
 from tomoloop.io.centres import IMOD_CENTRE, Points, tomogram_names
 from tomoloop.io.pairing import candidates
 from tomoloop.io.segmentations import SEPARATOR, split_name
@@ -137,9 +136,7 @@ def write_picks(
         columns, points = "rlnCenteredCoordinate{}Angst", points * volume.voxel_size - extent / 2
     table = pd.DataFrame(points[:, ::-1], columns=[columns.format(axis) for axis in "XYZ"])
     table = table.assign(**extra, **_filament_columns(picks, volume))
-    # starfile's own first line is a comment too, which this one replaces.
-    _, text = starfile.to_string({"particles": table}).split("\n", 1)
-    write_text(path, f"# {note}\n{text}")
+    star.write_table(path, "particles", table, note)
 
 
 def _filament_columns(picks: Picks, volume: Volume) -> dict[str, object]:

@@ -36,6 +36,8 @@ def read_tables(path: Path) -> list[pd.DataFrame]:
     return [block if isinstance(block, pd.DataFrame) else pd.DataFrame([block]) for block in found]
 
 
-def write_table(path: Path, name: str, table: pd.DataFrame) -> None:
+def write_table(path: Path, name: str, table: pd.DataFrame, comment: str) -> None:
+    """`comment` takes the place of starfile's own."""
+    _, text = starfile.to_string({name: table}).split("\n", 1)
     # starfile itself would write in the system's encoding, and with its line ends.
-    write_text(path, starfile.to_string({name: table}))
+    write_text(path, f"# {comment}\n{text}")
