@@ -56,9 +56,10 @@ def network_cost(weights: Path, shape: tuple[int, int, int]) -> tuple[float, flo
     """FLOPs for each voxel, and the FLOP/s of predicting one tile of this shape."""
     card, arrays = read_model(weights)
     device = choose_device("cpu")
-    network = Model.of(card, arrays, card.task).predictor(device).network
+    model = Model.of(card, arrays, card.task)
+    network = model.predictor(device).network
     x, whole = device.lay_out(torch.randn(1, card.channels, *shape)), Region.of(shape)
     with FlopCounterMode(display=False) as counter:
-        network(x, whole)
+        model.network(x)  # The counter does not know the kernels that prediction calls.
     flops = counter.get_total_flops()
     return flops / whole.size, flops / best_time(lambda: network(x, whole), 3)

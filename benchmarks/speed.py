@@ -226,6 +226,7 @@ def main() -> None:
         flops[model], reached = limits.network_cost(MODELS / model, tile)
         share = f"{reached / 1e9:.0f} GFLOP/s, {reached / rate:.0%} of that rate"
         report(f"the network of {model}", share, "≥ 60%" * (model == "segment"))
+    report("the same rate, afterwards", f"{limits.product_rate() / 1e9:.0f} GFLOP/s")
     flops["train"] = (
         flops["segment"] * rate / limits.product_rate(choose_device("cpu").training_dtype)
     )

@@ -18,6 +18,7 @@ from tomoloop.io.runs import RunFolder, read_log
 resource = pytest.importorskip("resource")
 
 KILLS = int(os.environ.get("TOMOLOOP_KILLS", 4))
+JOBS = "segment.extract", "segment.train", "segment.predict", "denoise.predict", "pick"
 COMMANDS = {
     "extract": "extract --data in --labels labels --classes 1=membrane --size 24x28x28 --overwrite",
     # Short epochs, so that much of the time goes to saving.
@@ -50,7 +51,9 @@ def words(request, save, unseen, training_set, model, denoiser, monkeypatch):
 def start(words, output):
     """Forked from a process that has loaded torch, so that kills fall into the work itself."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tomoloop.api", "tomoloop.cli.terminal", "torch._dynamo"])
+    context.set_forkserver_preload(
+        ["torch._dynamo", "tomoloop.cli.terminal", *(f"tomoloop.tasks.{job}" for job in JOBS)]
+    )
     resume = ["--resume"] * RunFolder(Path(output), "run").state.exists()
     process = context.Process(target=main, args=([*words, output, *resume],))
     process.start()

@@ -1,7 +1,7 @@
 """The jobs as plain functions. Keywords are the fields of the settings that each one names.
 
 Each takes `on_event`, a function that is called with every event in `tomoloop.events`.
-Without it, notices go to the `tomoloop` logger.
+Without it, notices go to the `tomoloop` logger. Each imports its own job, since not all need torch.
 """
 
 import logging
@@ -30,13 +30,6 @@ from tomoloop.settings import (
     Settings,
     TrainSettings,
 )
-from tomoloop.tasks import pick as picking
-from tomoloop.tasks.denoise import predict as denoising
-from tomoloop.tasks.denoise import train as denoiser_training
-from tomoloop.tasks.segment import evaluate as evaluation
-from tomoloop.tasks.segment import extract as extraction
-from tomoloop.tasks.segment import predict as prediction
-from tomoloop.tasks.segment import train as training
 from tomoloop.tasks.segment.report import Evaluation
 
 Model = TypeVar("Model", bound=Settings)
@@ -64,6 +57,8 @@ def extract(
     **options: Any,
 ) -> Path:
     """Cut tomograms and labels (paths, arrays or `Volume`s) into a set. See `ExtractSettings`."""
+    from tomoloop.tasks.segment import extract as extraction
+
     settings = parse(ExtractSettings, None, options, data=data, labels=labels, output=output)
     return run(extraction.extract(settings), on_event)
 
@@ -77,6 +72,8 @@ def train(
     **options: Any,
 ) -> Any:
     """Train on sets until the budget is spent or `stop` is set. See `TrainSettings`."""
+    from tomoloop.tasks.segment import train as training
+
     settings = parse(TrainSettings, config, options, data=data)
     return run(training.train(settings, stop), on_event)
 
@@ -91,6 +88,8 @@ def train_denoiser(
     **options: Any,
 ) -> Any:
     """Train a denoiser on halves or, with `data`, on single maps. See `DenoiserSettings`."""
+    from tomoloop.tasks.denoise import train as denoiser_training
+
     settings = parse(DenoiserSettings, config, options, even=even, odd=odd)
     return run(denoiser_training.train_denoiser(settings, stop), on_event)
 
@@ -105,6 +104,8 @@ def distill(
     **options: Any,
 ) -> Any:
     """Train a general denoiser on raw and denoised pairs. See `DistillSettings`."""
+    from tomoloop.tasks.denoise import train as denoiser_training
+
     settings = parse(DistillSettings, config, options, data=data, targets=targets)
     return run(denoiser_training.distill(settings, stop), on_event)
 
@@ -118,6 +119,8 @@ def denoise(
     **options: Any,
 ) -> list[Path]:
     """Write a file for each tomogram, or each `even` with its `odd`. See `DenoiseSettings`."""
+    from tomoloop.tasks.denoise import predict as denoising
+
     settings = parse(DenoiseSettings, None, options, data=data, model=model, output=output)
     return paths_of(run(denoising.denoise(settings), on_event))
 
@@ -134,6 +137,8 @@ def segment(
 
     If some tomograms fail, the rest are still done before the error is raised.
     """
+    from tomoloop.tasks.segment import predict as prediction
+
     settings = parse(SegmentSettings, None, options, data=data, model=model, output=output)
     return paths_of(run(prediction.segment(settings), on_event))
 
@@ -142,6 +147,8 @@ def pick(
     feature: str, data: Any, output: Any, *, on_event: Listener = log, **options: Any
 ) -> list[Path]:
     """Write the coordinates of a feature in each segmentation. See `PickSettings`."""
+    from tomoloop.tasks import pick as picking
+
     settings = PickSettings.parse({"feature": feature, "data": data, "output": output, **options})
     return paths_of(run(picking.pick(settings), on_event))
 
@@ -156,6 +163,8 @@ def predict(
     data: Any, model: Any = None, *, on_event: Listener = log, **options: Any
 ) -> dict[str, NDArray[np.float32]]:
     """Each feature's probability in one tomogram, in memory. See `PredictSettings`."""
+    from tomoloop.tasks.segment import predict as prediction
+
     settings = PredictSettings.parse({"model": model, **options})
     sources = find_volumes([data])
     if len(sources) > 1:
@@ -167,6 +176,8 @@ def evaluate(
     prediction: Any, labels: Any, *, on_event: Listener = log, **options: Any
 ) -> Evaluation:
     """Score segmentations, or the result of `predict`, against labels. See `EvaluateSettings`."""
+    from tomoloop.tasks.segment import evaluate as evaluation
+
     if isinstance(prediction, dict):
         prediction = [Volume(array, name=f"volume__{f}") for f, array in prediction.items()]
     settings = EvaluateSettings.parse({"prediction": prediction, "labels": labels, **options})

@@ -120,7 +120,7 @@ def test_a_table_reads_back(tmp_path_factory, rows):
 def test_a_star_file_reads_back(tmp_path_factory, rows):
     path = tmp_path_factory.mktemp("star") / "a.star"
     table = pd.DataFrame(rows, columns=["rlnTomoName", "rlnCoordinateX"]).iloc[:, ::-1]
-    star.write_table(path, "particles", table)
+    star.write_table(path, "particles", table, "")
     (found,) = star.read_tables(path)
     assert found["rlnTomoName"].tolist() == table["rlnTomoName"].tolist()
     assert found["rlnCoordinateX"].tolist() == pytest.approx([x for _, x in rows], abs=1e-6)
@@ -129,7 +129,7 @@ def test_a_star_file_reads_back(tmp_path_factory, rows):
 def test_star_files_do_not_depend_on_the_systems_encoding():
     code = (
         "import pandas; from pathlib import Path; from tomoloop.io import star;"
-        "star.write_table(Path('a.star'), 'a', pandas.DataFrame({'rlnTomoName': ['a']}));"
+        "star.write_table(Path('a.star'), 'a', pandas.DataFrame({'rlnTomoName': ['a']}), '');"
         "star.read_tables(Path('a.star'))"
     )
     strict = ["-X", "warn_default_encoding", "-W", "always::EncodingWarning"]
