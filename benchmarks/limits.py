@@ -62,4 +62,4 @@ def network_cost(weights: Path, shape: tuple[int, int, int]) -> tuple[float, flo
     with FlopCounterMode(display=False) as counter:
         model.network(x)  # The counter does not know the kernels that prediction calls.
     flops = counter.get_total_flops()
-    return flops / whole.size, flops / best_time(lambda: network(x, whole), 3)
+    return flops / whole.size, flops / best_time(lambda: network(x, whole))

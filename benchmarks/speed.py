@@ -222,11 +222,13 @@ def main() -> None:
     rate, disk, flops = limits.product_rate(), limits.disk_rate(MODELS), {}
     report("matrix products; disk", f"{rate / 1e9:.0f} GFLOP/s in float32; {disk / 1e6:.0f} MB/s")
     tiles = {"segment": (160, 320, 320), "denoise": (160, 320, 320), "nuclei": (1, 1024, 1024)}
+    latest = rate
     for model, tile in tiles.items():
         flops[model], reached = limits.network_cost(MODELS / model, tile)
-        share = f"{reached / 1e9:.0f} GFLOP/s, {reached / rate:.0%} of that rate"
+        # A shared machine's rate drifts, so the better one of before and after counts.
+        beside = max(latest, latest := limits.product_rate())
+        share = f"{reached / 1e9:.0f} GFLOP/s, {reached / beside:.0%} of {beside / 1e9:.0f}"
         report(f"the network of {model}", share, "≥ 60%" * (model == "segment"))
-    report("the same rate, afterwards", f"{limits.product_rate() / 1e9:.0f} GFLOP/s")
     flops["train"] = (
         flops["segment"] * rate / limits.product_rate(choose_device("cpu").training_dtype)
     )

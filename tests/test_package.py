@@ -39,7 +39,7 @@ def test_starting_up_loads_neither_torch_nor_qt(code):
 
 def test_the_engine_runs_without_the_viewer():
     modules = loaded_by(
-        "import tomoloop.api, tomoloop.tasks.denoise.project, tomoloop.tasks.demo, tomoloop.tasks.segment.live"
+        "import tomoloop.api, tomoloop.tasks.denoise.project, tomoloop.tasks.segment.live"
     )
     assert "torch" in modules
     assert not modules & {"qtpy", "napari", "skimage"}

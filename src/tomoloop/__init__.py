@@ -1,5 +1,6 @@
 """Train 3D networks on cryo-electron tomograms, in napari or headless."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from tomoloop.io.volume import Volume
     from tomoloop.io.volumes import read_volume, write_volume
     from tomoloop.simulate import simulate_tomogram
+
+# Without huge pages for torch's large tensors, faults can take as long as a network's arithmetic.
+# torch reads this at its first allocation, and only on Linux.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __all__ = [
     "TomoloopError",

@@ -1,13 +1,11 @@
 """The `tomoloop` command. Heavy imports wait until a command runs, so `--help` is quick."""
 
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
-from tomoloop.cli import commands, library, other_tasks, submit, viewer
-from tomoloop.cli.doctor import doctor
+from tomoloop.cli import viewer
 from tomoloop.errors import USER_ERRORS
 
 app = App(
@@ -18,33 +16,34 @@ app = App(
     help_format="markdown",
     suppress_keyboard_interrupt=False,
 )
-COMMANDS: dict[str, Callable[..., object]] = {
-    "demo": viewer.demo,
-    "extract": commands.extract,
-    "train": commands.train,
-    "segment": commands.segment,
-    "evaluate": commands.evaluate,
-    "pick": commands.pick,
-    "train-denoiser": commands.train_denoiser,
-    "denoise": commands.denoise,
-    "distill": commands.distill,
-    "submit": submit.submit,
-    "curves": commands.curves,
-    "list": library.list_models,
-    "download": library.download,
-    "add": library.add,
-    "set": library.set_preferences,
-    "doctor": doctor,
+# Named, not imported: building their flags takes half of the time that `--help` would.
+COMMANDS = {
+    "demo": ("viewer:demo", "Open a simulated, labelled tomogram, ready to train on."),
+    "extract": ("commands:extract", "Cut tomograms and their labels into a training set."),
+    "train": ("commands:train", "Train a segmentation network on training sets."),
+    "segment": ("commands:segment", "Segment tomograms with a trained model."),
+    "evaluate": ("commands:evaluate", "Score segmentations against reference labels."),
+    "pick": ("commands:pick", "Turn segmentations into particle coordinates."),
+    "train-denoiser": ("commands:train_denoiser", "Train a denoiser, which may fill the wedge."),
+    "denoise": ("commands:denoise", "Denoise tomograms with your own model, or a general one."),
+    "distill": ("commands:distill", "Train one general denoiser from raw and denoised tomograms."),
+    "submit": ("submit:submit", "Send training, or an array of prediction jobs, to SLURM."),
+    "curves": ("commands:curves", "Write the curves of runs, even running ones, as CSV and PNG."),
+    "list": ("library:list_models", "List easymode's published models and your own."),
+    "download": ("library:download", "Download models, to use them offline."),
+    "add": ("library:add", "Keep a copy of your own model in the library."),
+    "set": ("library:set_preferences", "Choose where the library keeps its models."),
+    "doctor": ("doctor:doctor", "Check the installation, and say how to mend each problem."),
+    "nuclei": ("other_tasks:nuclei", "Outline and type the nuclei in 2D images."),
+    "patches": ("other_tasks:patches", "Classify image patches."),
+    "neurons": ("other_tasks:neurons", "Classify neuron morphologies."),
 }
-for order, (name, command) in enumerate(COMMANDS.items()):
-    app.command(command, name=name, sort_key=order)
-other_tasks.add_to(app, len(COMMANDS))
+for order, (name, (where, text)) in enumerate(COMMANDS.items()):
+    app.command(f"tomoloop.cli.{where}", name=name, help=text, sort_key=order)
 app.register_install_completion_command(help="Make Tab complete commands and flags in your shell.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    # Huge pages for torch's large tensors save a sixth of `segment`'s time. Only Linux reads this.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         status: int = app(arguments, result_action="return_int_as_exit_code_else_zero")
     except USER_ERRORS as error:

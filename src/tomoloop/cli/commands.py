@@ -17,7 +17,6 @@ from tomoloop.settings import (
 
 @command(ExtractSettings)
 def extract(settings: ExtractSettings) -> int:
-    """Cut tomograms and their labels into a training set."""
     from tomoloop.cli.terminal import show
     from tomoloop.tasks.segment.extract import extract
 
@@ -27,7 +26,6 @@ def extract(settings: ExtractSettings) -> int:
 
 @command(TrainSettings)
 def train(settings: TrainSettings) -> int:
-    """Train a segmentation network on training sets."""
     from tomoloop.cli.terminal import show_training
     from tomoloop.tasks.segment.train import train
 
@@ -36,7 +34,6 @@ def train(settings: TrainSettings) -> int:
 
 @command(SegmentSettings, positional="features")
 def segment(settings: SegmentSettings) -> int:
-    """Segment tomograms with a trained model."""
     from tomoloop.cli.terminal import show_batch
     from tomoloop.tasks.segment.predict import segment
 
@@ -45,7 +42,6 @@ def segment(settings: SegmentSettings) -> int:
 
 @command(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> int:
-    """Score segmentations against reference labels."""
     from tomoloop.cli.terminal import print_scores, show
     from tomoloop.tasks.segment.evaluate import evaluate
 
@@ -55,7 +51,6 @@ def evaluate(settings: EvaluateSettings) -> int:
 
 @command(PickSettings, positional="feature")
 def pick(settings: PickSettings) -> int:
-    """Turn segmentations into particle coordinates."""
     from tomoloop.cli.terminal import show_batch
     from tomoloop.tasks.pick import pick
 
@@ -64,7 +59,6 @@ def pick(settings: PickSettings) -> int:
 
 @command(DenoiserSettings)
 def train_denoiser(settings: DenoiserSettings) -> int:
-    """Train a denoiser, which may also fill the missing wedge, on your tomograms."""
     from tomoloop.cli.terminal import show_training
     from tomoloop.tasks.denoise.train import train_denoiser
 
@@ -73,7 +67,6 @@ def train_denoiser(settings: DenoiserSettings) -> int:
 
 @command(DenoiseSettings)
 def denoise(settings: DenoiseSettings) -> int:
-    """Denoise tomograms with your own model, or a general one."""
     from tomoloop.cli.terminal import show_batch
     from tomoloop.tasks.denoise.predict import denoise
 
@@ -82,7 +75,6 @@ def denoise(settings: DenoiseSettings) -> int:
 
 @command(DistillSettings)
 def distill(settings: DistillSettings) -> int:
-    """Train one general denoiser from raw and denoised tomograms."""
     from tomoloop.cli.terminal import show_training
     from tomoloop.tasks.denoise.train import distill
 
@@ -90,8 +82,7 @@ def distill(settings: DistillSettings) -> int:
 
 
 def curves(*runs: Path, output: Path = Path("curves")) -> None:
-    """Write the curves of runs, which may still be going on, as CSV and PNG.
-
+    """
     Parameters
     ----------
     runs

@@ -4,7 +4,6 @@ from pathlib import Path
 
 
 def list_models() -> None:
-    """List easymode's published models and your own."""
     from tomoloop.cli.terminal import show
     from tomoloop.io import library
 
@@ -16,8 +15,7 @@ def list_models() -> None:
 
 
 def download(*names: str) -> None:
-    """Download models, to use them offline.
-
+    """
     Parameters
     ----------
     names
@@ -32,8 +30,7 @@ def download(*names: str) -> None:
 
 
 def add(model: Path, /, *, name: str | None = None) -> None:
-    """Keep a copy of your own model in the library.
-
+    """
     Parameters
     ----------
     model
@@ -48,8 +45,7 @@ def add(model: Path, /, *, name: str | None = None) -> None:
 
 
 def set_preferences(*, cache_directory: Path) -> None:
-    """Choose where the library keeps its models.
-
+    """
     Parameters
     ----------
     cache_directory

@@ -6,13 +6,9 @@ from typing import Any
 from cyclopts import App
 
 from tomoloop.cli.flags import command
-from tomoloop.settings import Settings, images, neurons
+from tomoloop.settings import Settings, images
+from tomoloop.settings import neurons as graphs
 
-ABOUT = {
-    "nuclei": "Outline and type the nuclei in 2D images.",
-    "patches": "Classify image patches.",
-    "neurons": "Classify neuron morphologies.",
-}
 # For each command, its settings and the module under `tasks` that has its job.
 JOBS: dict[str, tuple[type[Settings], str]] = {
     "nuclei train": (images.NucleiSettings, "train"),
@@ -21,21 +17,20 @@ JOBS: dict[str, tuple[type[Settings], str]] = {
     "patches train": (images.PatchSettings, "train"),
     "patches predict": (images.PatchPredictSettings, "predict"),
     "patches evaluate": (images.PatchEvaluateSettings, "predict"),
-    "neurons train": (neurons.NeuronSettings, "train"),
-    "neurons cross-validate": (neurons.CrossValidateSettings, "train"),
-    "neurons predict": (neurons.NeuronPredictSettings, "predict"),
-    "neurons evaluate": (neurons.NeuronEvaluateSettings, "predict"),
+    "neurons train": (graphs.NeuronSettings, "train"),
+    "neurons cross-validate": (graphs.CrossValidateSettings, "train"),
+    "neurons predict": (graphs.NeuronPredictSettings, "predict"),
+    "neurons evaluate": (graphs.NeuronEvaluateSettings, "predict"),
 }
 
 
-def add_to(app: App, order: int) -> None:
-    for task, text in ABOUT.items():
-        app.command(App(name=task, help=text, sort_key=order))
+def _group(task: str) -> App:
+    group = App(name=task)
     for position, (words, (model, module)) in enumerate(JOBS.items()):
-        task, verb = words.split()
-        app[task].command(
-            _command(task, verb, model, module), name=verb, help=model.__doc__, sort_key=position
-        )
+        if (verb := words.removeprefix(f"{task} ")) != words:
+            perform = _command(task, verb, model, module)
+            group.command(perform, name=verb, help=model.__doc__, sort_key=position)
+    return group
 
 
 def _command(task: str, verb: str, model: type[Settings], module: str) -> Any:
@@ -52,3 +47,6 @@ def _command(task: str, verb: str, model: type[Settings], module: str) -> Any:
         return 0
 
     return perform
+
+
+nuclei, patches, neurons = map(_group, ("nuclei", "patches", "neurons"))

@@ -17,7 +17,6 @@ SHARE_FILES = (SegmentSettings, DenoiseSettings, PickSettings)
 
 @command(SubmitSettings, positional="command")
 def submit(settings: SubmitSettings) -> int:
-    """Send training, or an array of prediction jobs, to SLURM."""
     jobs = send(settings)
     for job in jobs:
         print(f"Submitted job {job.job_id}. Its output goes to {job.paths.stdout}")

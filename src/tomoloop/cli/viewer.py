@@ -34,8 +34,7 @@ def view(*paths: Annotated[Path, Parameter(allow_leading_hyphen=True)]) -> int:
 def demo(
     *, headless: bool = False, output: Path = Path("tomoloop-demo"), minutes: float = 1
 ) -> int:
-    """Open a simulated, labelled tomogram, ready to train on.
-
+    """
     Parameters
     ----------
     headless

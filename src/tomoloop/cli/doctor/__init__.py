@@ -2,7 +2,6 @@
 
 
 def doctor() -> int:
-    """Check the installation, and say how to mend each fault."""
     from concurrent.futures import ThreadPoolExecutor
 
     from tomoloop.cli.doctor.checks import CHECKS, Level, findings_of
