@@ -14,6 +14,7 @@ import submitit
 from tomoloop.io.outputs import SUBMITTED_VARIABLE
 
 SAVING_SECONDS = 60  # SLURM warns a job 90 s before its end.
+STOPPED = (-signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
 @dataclass
@@ -39,6 +40,8 @@ class Scheduled:
         # `wait` would hold a lock that `checkpoint`, in a signal handler, needs.
         while child.poll() is None:
             time.sleep(0.2)
+        if child.returncode in STOPPED:
+            sys.exit(1)  # An exception would be stored as the outcome of a job that may yet go on.
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, child.args)
 
