@@ -138,7 +138,7 @@ def test_the_cache(doctor, model, tmp_path):
     assert f"1 in {cache}" in doctor(checks.cache)[1]
     (cache / "registry.json").write_text("{")
     status, out = doctor(checks.cache)
-    assert (status, "registry.json is not a JSON object" in out) == (1, True)
+    assert (status, "is not a JSON object" in out) == (1, True)
     shutil.rmtree(cache)
     cache.write_text("in the way")
     status, out = doctor(checks.cache)
