@@ -50,7 +50,8 @@ def training(data: Path, gpu: str, xla: bool) -> Path:
     run = tomoloop.train(
         data, title="m", output=fresh("gpu_run"), gpu=gpu, xla=xla, on_event=listen, **budget
     )
-    spans = sorted((event.time_range.start, event.time_range.end) for event in profile.events())
+    kernels = (e for e in profile.events() if REHEARSAL or e.device_type.name == "CUDA")
+    spans = sorted((event.time_range.start, event.time_range.end) for event in kernels)
     busy, reached = 0.0, spans[0][0]
     for start, end in spans:
         busy, reached = busy + max(0, end - max(start, reached)), max(reached, end)

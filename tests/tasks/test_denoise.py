@@ -114,7 +114,7 @@ def test_outputs_are_skipped_protected_and_never_stale(n2n, unseen, save, heard)
     with pytest.raises(TomoloopError, match="both an input and an output"):
         tomoloop.denoise(files[0], n2n.folder, ".", overwrite=True)
     save("TS_1.mrc", unseen.tomogram)
-    with pytest.raises(TomoloopError, match="may be the whole reconstruction"):
+    with pytest.raises(TomoloopError, match="the whole reconstruction"):
         tomoloop.denoise(None, n2n.folder, ".", even=files[0], odd=files[1], overwrite=True)
 
 

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 import tomoloop
 from tomoloop import TomoloopError, Volume
 from tomoloop.events import run
-from tomoloop.io.centres import centres_for
+from tomoloop.io.centres import centres_for, read_centres
 from tomoloop.io.picks import series_of
 from tomoloop.settings import ExportSettings, FindSettings
 from tomoloop.tasks.pick import find
@@ -208,3 +208,15 @@ def test_refusals(save):
     ]:
         with pytest.raises(TomoloopError, match=message):
             tomoloop.pick(feature, source, "out", **options)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("margin", [0, 9])
+def test_flat_particles_are_split_only_where_two_touch(depth, margin):
+    y, x = np.indices((40, 60))
+    centres = [(10, 10), (25, 30), (25, 39)]
+    discs = np.any([np.hypot(y - a, x - b) < 4.7 for a, b in centres], axis=0)
+    mask = np.pad(np.tile(discs, (depth, 1, 1)), ((margin, margin), (0, 0), (0, 0)))
+    (path,) = tomoloop.pick("a", tomoloop.Volume(mask, 10, "TS__a"), "out")
+    found = sorted(read_centres(path).pixels[:, 1:].round().tolist())
+    np.testing.assert_allclose(found, centres, atol=1)

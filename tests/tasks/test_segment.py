@@ -167,3 +167,18 @@ def test_results_beside_their_tomograms_are_not_segmented_in_turn(model, unseen,
     for feature in ("membrane", "particle"):
         tomoloop.segment("in", model, "in", features=feature)
     assert len(list((tmp_path / "in").iterdir())) == 3
+
+
+def test_a_tomogram_that_was_edited_anywhere_is_segmented_again(model, unseen, save, heard):
+    (before, _) = tomoloop.segment(save("TS.mrc", unseen.tomogram), model, "out")
+    first, erased = np.array(tomoloop.read_volume(before).data), unseen.tomogram.copy()
+    erased[13:22, :50] *= -1
+    tomoloop.segment(save("TS.mrc", erased), model, "out", on_event=heard)
+    assert (tomoloop.read_volume(before).data != first).any()
+
+
+def test_an_unreadable_file_of_the_users_is_not_replaced(model, unseen, save, tmp_path):
+    (theirs := tmp_path / "TS__membrane.mrc").write_bytes(b"precious")
+    with pytest.raises(TomoloopError, match="already exists"):
+        tomoloop.segment(save("TS.mrc", unseen.tomogram), model, tmp_path)
+    assert theirs.read_bytes() == b"precious"

@@ -48,7 +48,9 @@ def send(settings: SubmitSettings) -> list[Any]:
     if not (settings.local or shutil.which("sbatch")):
         raise TomoloopError("There is no sbatch here. Submit from a login node, or try --local.")
     device = getattr(inner, "gpu", "cpu")
-    if device not in ("auto", "cpu"):
+    if device != "cpu" and (
+        device != "auto" or any(word.split("=")[0] == "--gpu" for word in words)
+    ):
         raise TomoloopError(
             "SLURM chooses the GPUs. Leave out --gpu, and ask for them with --gpus."
         )

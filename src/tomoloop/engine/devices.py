@@ -1,7 +1,8 @@
 """Choosing a device, and the precision that is fastest on it."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from queue import SimpleQueue
@@ -55,9 +56,11 @@ class Device:
         free = _free_lanes(self.handles)
         handle, stream = free.get()
         try:
-            if stream:
-                stream.wait_stream(torch.cuda.default_stream(handle))
-            with torch.cuda.stream(stream) if stream else nullcontext():
+            with ExitStack() as on_gpu:
+                if stream:
+                    on_gpu.enter_context(torch.cuda.device(handle))
+                    on_gpu.enter_context(torch.cuda.stream(stream))
+                    stream.wait_stream(torch.cuda.default_stream(handle))
                 yield replace(self, handle=handle, others=())
         finally:
             free.put((handle, stream))
@@ -156,12 +159,15 @@ def choose_device(wanted: str = "auto") -> Device:
 
 
 class Compiled:
+    _TURN = threading.Lock()  # While one thread compiles, another cannot run compiled code.
+
     def __init__(self, network: Callable[..., torch.Tensor]) -> None:
         self._network, self._fast = network, torch.compile(network, dynamic=False)
 
     def __call__(self, *inputs: object) -> torch.Tensor:
         try:
-            return self._fast(*inputs)
+            with self._TURN:
+                return self._fast(*inputs)
         except torch._dynamo.exc.TorchDynamoException as error:
             cause = str(error).strip().splitlines()[0]
             raise TomoloopError(
@@ -174,7 +180,7 @@ class Compiled:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an exception type for it."""
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    phrases = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and any(phrase in str(error).lower() for phrase in phrases)
     )

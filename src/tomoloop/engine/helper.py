@@ -16,6 +16,7 @@ def main(device: str, meeting: str, rank: str, size: str) -> None:
     import torch
 
     from tomoloop.engine import launch, parcels
+    from tomoloop.engine.team import Team
 
     handle = torch.device(device)
     if handle.type == "cuda":
@@ -23,12 +24,14 @@ def main(device: str, meeting: str, rank: str, size: str) -> None:
     work = parcels.unpack(sys.stdin.buffer)
     threading.Thread(target=_end_with_the_leader, daemon=True).start()
     os.write(answer, b"ready\n")
-    with launch.joined(handle, init_method=meeting, rank=int(rank), world_size=int(size)) as team:
-        try:
-            work(team)
-        except Exception as error:
-            # Before the team breaks up, which is when the leader looks for it.
-            print(f"{type(error).__name__}: {' '.join(str(error).split())}", flush=True)
+    launch.join(handle, init_method=meeting, rank=int(rank), world_size=int(size))
+    try:
+        work(Team())
+    except Exception as error:
+        # Before the team breaks up, which is when the leader looks for it.
+        print(f"{type(error).__name__}: {' '.join(str(error).split())}", flush=True)
+        os._exit(1)
+    torch.distributed.destroy_process_group()
 
 
 def _end_with_the_leader() -> None:

@@ -1,5 +1,6 @@
 """Forming a team: from the processes that torchrun has started, or from helpers of our own."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -25,8 +26,12 @@ FAREWELL_SECONDS = 5
 def team_for(device: Device, work: Any) -> Iterator[Solo]:
     """A helper is started for each of the other devices, and calls `work` with its team."""
     if world_size() > 1:
-        with joined(device.handle) as team:
-            yield team
+        # Once: a second group on torchrun's store could find the first one's addresses.
+        if not distributed.is_initialized():
+            join(device.handle)
+            atexit.register(_leave)
+        with _aborting(device.handle):
+            yield Team()
     elif device.others:
         with _with_helpers(device, work) as team:
             yield team
@@ -34,20 +39,34 @@ def team_for(device: Device, work: Any) -> Iterator[Solo]:
         yield Solo()
 
 
-@contextmanager
-def joined(handle: torch.device, **where: Any) -> Iterator[Team]:
+def join(handle: torch.device, **where: Any) -> None:
     if handle.type == "cuda":
         torch.cuda.set_device(handle)
         # A broken team must raise an error, and not take the viewer down with it.
         os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
-    nccl = handle.type == "cuda" and distributed.is_nccl_available()
     hook = sys.excepthook
-    distributed.init_process_group("nccl" if nccl else "gloo", **where)
-    try:
-        yield Team()
-    finally:
+    distributed.init_process_group("nccl" if _has_nccl(handle) else "gloo", **where)
+    sys.excepthook = hook  # torch wraps it, and would take the viewer's errors.
+
+
+def _has_nccl(handle: torch.device) -> bool:
+    return handle.type == "cuda" and distributed.is_nccl_available()
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
         distributed.destroy_process_group()
-        sys.excepthook = hook  # torch wraps it, and would take the viewer's errors.
+
+
+@contextmanager
+def _aborting(handle: torch.device) -> Iterator[None]:
+    """NCCL's orderly end waits for the others, who may be waiting for this process."""
+    try:
+        yield
+    except BaseException:
+        if _has_nccl(handle):
+            distributed.distributed_c10d._abort_process_group()
+        raise
 
 
 @contextmanager
@@ -74,8 +93,10 @@ def _with_helpers(device: Device, work: Any) -> Iterator[Team]:
         torch.set_num_threads(share)
         try:
             _brief(helpers, work)
-            with joined(device.handle, init_method=meeting, rank=0, world_size=size) as team:
-                yield team
+            join(device.handle, init_method=meeting, rank=0, world_size=size)
+            stack.callback(_leave)
+            with _aborting(device.handle):
+                yield Team()
         except TeamBroken as error:
             if last_words := log.read_text("utf-8", "replace").strip().splitlines()[-1:]:
                 raise TomoloopError(f"{error} It said: {last_words[0]}") from error

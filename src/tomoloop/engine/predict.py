@@ -1,5 +1,6 @@
 """The one tiled predictor."""
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -94,6 +95,8 @@ class Predictor:
                 else:
                     raise TomoloopError("Out of memory. Close other programs and retry.") from error
                 yield Notice(f"Out of memory: going on with {change}.", warning=True)
+            if pending:
+                gc.collect()  # An error from a thread is in a cycle, with the tensors that it held.
 
     def _tiles(
         self, image: Image, tiling: Tiling, region: Region, areas: Sequence[Region]

@@ -62,7 +62,7 @@ class ExactTiling:
             return self.window(shape, core, core)
 
         size = self.tile or best_tile(region, self.multiple, window, load)
-        if math.prod(np.minimum(size, region.shape).tolist()) > MAX_WINDOW // 2:
+        if self.tile and math.prod(np.minimum(size, region.shape).tolist()) > MAX_WINDOW // 2:
             size = as_shape(np.minimum(size, 384))
         return tiles(region, size)
 

@@ -4,17 +4,32 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from tomoloop.errors import TomoloopError
 from tomoloop.io.atomic import writing_to
+from tomoloop.io.mrc import STAMP_PREFIX
+from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source, read_volume
 
 # Jobs that were submitted together start at any time, but share this moment.
 SUBMITTED_VARIABLE = "TOMOLOOP_SUBMITTED"
+
+
+def stamp_of(path: Path) -> str | None:
+    """Empty for a result of ours that has been damaged, and None for somebody else's file."""
+    with suppress(TomoloopError):
+        return read_volume(path).stamp
+    with path.open("rb") as file:
+        return "" if STAMP_PREFIX.encode() in file.read(1024) else None
+
+
+def last_change(path: Path | None) -> float:
+    """An array may have changed at any time, and a Zarr folder in any of its chunks."""
+    return max(file.stat().st_mtime for file in (path, *path.rglob("*"))) if path else time.time()
 
 
 @dataclass(frozen=True)
@@ -30,24 +45,25 @@ class Existing:
         """Overwriting spares what a fellow job has written in the meantime."""
         return cls(overwrite, overwrite * float(os.environ.get(SUBMITTED_VARIABLE, time.time())))
 
+    def of(self, *inputs: Volume) -> "Existing":
+        """A stamp only samples its input, so a result must also be younger than that."""
+        changes = (last_change(volume.path) for volume in inputs)
+        return replace(self, redo_before=max(self.redo_before, *changes))
+
     def is_due(
         self,
         path: Path,
         stamp: str | None,
-        stamp_in: Callable[[Path], str | None] = lambda path: read_volume(path).stamp,
+        stamp_in: Callable[[Path], str | None] = stamp_of,
     ) -> bool:
-        if not path.exists() or path.stat().st_mtime < self.redo_before:
+        if not path.exists() or (found := stamp_in(path)) == "":
             return True
-        try:
-            found = stamp_in(path)
-        except TomoloopError:
-            return True  # It is unreadable, so replacing it loses nothing.
         if found != stamp and not self.replace_others:
             raise TomoloopError(
                 f"{path} already exists, but is not from this input, model and settings. "
                 "Replace it with --overwrite, or choose another --output."
             )
-        return found != stamp
+        return found != stamp or path.stat().st_mtime < self.redo_before
 
 
 REPLACE_OUTDATED = Existing(replace_others=True)

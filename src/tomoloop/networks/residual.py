@@ -40,7 +40,7 @@ class GroupNorm(nn.GroupNorm):
         gain, shift = (
             v.to(x.dtype)[..., None, None, None] for v in (gain, self.bias - mean * gain)
         )
-        return torch.addcmul(shift, x, gain, out=x)
+        return torch.addcmul(shift, x, gain, out=None if torch.compiler.is_compiling() else x)
 
 
 class Stage(nn.Module):

@@ -17,6 +17,7 @@ from tomoloop.io.labels import IGNORE
 from tomoloop.ops import shading
 from tomoloop.ops.orient import Orientation, X, Y, Z
 from tomoloop.ops.rotate import Matrix, offsets, sample
+from tomoloop.ops.transfer import sent_to
 from tomoloop.settings.augmentation import AugmentSettings, Chance, ReflectionSettings
 
 NEVER = Chance(0, (0, 0))
@@ -70,8 +71,9 @@ def augment(
     # Tilting would move most of a thin crop out of itself.
     thick = extent[0] >= extent[1:].max() / 3 and voxel_size[0] < 2 * voxel_size[2]
     matrices = np.stack([_matrix(settings, rng, bool(thick) and not planar) for rng in dice.rngs])
-    if chosen := np.flatnonzero((matrices != np.eye(3)).any((1, 2)) & dice.active).tolist():
-        warped = warp(images[chosen], labels[chosen], matrices[chosen], voxel_size, outside)
+    if len(moved := np.flatnonzero((matrices != np.eye(3)).any((1, 2)) & dice.active)):
+        chosen = sent_to(images.device, moved)
+        warped = warp(images[chosen], labels[chosen], matrices[moved], voxel_size, outside)
         images[chosen], labels[chosen] = warped
     _shade(images, settings, dice)
     return images, labels

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tomoloop.errors import TomoloopError
 from tomoloop.io.labels import FEATURE, IGNORE
+from tomoloop.ops.transfer import sent_to
 from tomoloop.settings.training import ClassLossSettings, LossSettings
 
 # Columns of a tally. The last two are there only if the loss needs them.
@@ -50,7 +51,7 @@ class Loss:
         if self.plain:
             return _Tally.apply(logits, labels)
         true, supervised = labels == FEATURE, labels != IGNORE
-        weight = true * self.weights.to(logits)[:, None]
+        weight = true * sent_to(logits.device, self.weights)[:, None]
         if self.exclusive:
             # A voxel that is none of the classes that it has labels for may be any of the others.
             logs, named = _with_background(logits).log_softmax(1), true.any(1, keepdim=True)
@@ -78,7 +79,11 @@ class Loss:
 
     def __call__(self, sums: Tensor) -> Tensor:
         """Averaged over the features that were supervised anywhere."""
-        settings, voxels, weights = self.settings, sums[:, VOXELS], self.weights.to(sums)
+        settings, voxels, weights = (
+            self.settings,
+            sums[:, VOXELS],
+            sent_to(sums.device, self.weights),
+        )
         summed = settings.bce * sums[:, ENTROPY]
         if not self.plain:
             summed = summed + settings.focal * sums[:, FOCAL]

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tomoloop.geometry import Region, Shape
+from tomoloop.ops.transfer import sent_to
 
 Z, Y, X = -3, -2, -1
 
@@ -41,7 +41,7 @@ def mirrored(values: Tensor, inside: Region, outer: Region) -> Tensor:
         margins = inside.start[axis] - outer.start[axis], outer.stop[axis] - inside.stop[axis]
         if any(margins):
             sources = np.pad(np.arange(values.shape[axis]), margins, "reflect")
-            values = values.index_select(axis, torch.as_tensor(sources, device=values.device))
+            values = values.index_select(axis, sent_to(values.device, sources))
     return values
 
 

@@ -14,6 +14,7 @@ from tomoloop.io.arrays import Voxels
 # Two inscribed balls are separate particles if their centres lie at least this far apart,
 # relative to the sum of their radii. Those of the lobes of one particle overlap more.
 APART = 0.8
+FLAT = 3  # slices
 
 Floats = NDArray[np.float64]
 
@@ -56,8 +57,17 @@ def find_particles(
 
 def _inscribed_balls(body: NDArray[np.bool_], cell: Vector) -> NDArray[np.intp]:
     """Their centres."""
-    depth = ndimage.distance_transform_edt(np.pad(body, 1), sampling=cell)[1:-1, 1:-1, 1:-1]
-    peaks = np.argwhere(body & (depth == ndimage.maximum_filter(depth, 3)))
+    slices = np.flatnonzero(body.any(axis=(1, 2)))
+    if len(slices) <= FLAT:
+        # Every ball in a disc is as small as that is thin, so circles split it instead.
+        depth = np.zeros(body.shape)
+        outline = np.pad(body.any(axis=0), 1)
+        depth[slices[len(slices) // 2]] = ndimage.distance_transform_edt(outline, cell[1:])[
+            1:-1, 1:-1
+        ]
+    else:
+        depth = ndimage.distance_transform_edt(np.pad(body, 1), cell)[1:-1, 1:-1, 1:-1]
+    peaks = np.argwhere((depth > 0) & (depth == ndimage.maximum_filter(depth, 3)))
     radii = depth[tuple(peaks.T)]
     # Among equally deep cells, the one nearest the middle goes first.
     order = np.lexsort((np.abs(peaks - peaks.mean(0)).sum(1), -radii))

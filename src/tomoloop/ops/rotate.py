@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
+from tomoloop.ops.transfer import sent_to
+
 Matrix = NDArray[np.float64]
 
 CUBE_ROTATIONS: Matrix = Rotation.create_group("O").as_matrix().round()
@@ -25,7 +27,7 @@ def rotate(cube: Tensor, matrix: Matrix) -> Tensor:
 
 def offsets(matrices: Matrix, shape: Any, device: torch.device) -> Tensor:
     """`matrix @ position` as (batch, 3, z, y, x). affine_grid is several times slower."""
-    rows = torch.from_numpy(matrices.astype(np.float32)).to(device)[..., None, None, None]
+    rows = sent_to(device, matrices, torch.float32)[..., None, None, None]
     z, y, x = (torch.arange(n, device=device) - (n - 1) / 2 for n in shape)
     return rows[:, :, 0] * z[:, None, None] + rows[:, :, 1] * y[:, None] + rows[:, :, 2] * x
 

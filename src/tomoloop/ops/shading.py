@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tomoloop.geometry import Vector
 from tomoloop.ops import optics
+from tomoloop.ops.transfer import sent_to
 
 DARK = -4.0  # deviations: the intensity that stands for no counts at all
 
@@ -15,7 +16,9 @@ DARK = -4.0  # deviations: the intensity that stands for no counts at all
 def blur(image: Tensor, sigma: float) -> Tensor:
     """Within slices. A negative sigma adds the detail that blurring would take."""
     rows, columns = (
-        torch.from_numpy(ndimage.gaussian_filter1d(np.eye(n), abs(sigma) + 1e-6, 0)).to(image)
+        sent_to(
+            image.device, ndimage.gaussian_filter1d(np.eye(n), abs(sigma) + 1e-6, 0), image.dtype
+        )
         for n in image.shape[2:]
     )
     blurred = rows @ image @ columns.T
@@ -32,13 +35,13 @@ def with_shot_noise(image: Tensor, size: float, source: torch.Generator) -> Tens
 def turn_hue(image: Tensor, degrees: float) -> Tensor:
     """Turn the colours about the grey axis."""
     matrix = Rotation.from_rotvec(np.full(3, degrees / np.sqrt(3)), degrees=True).as_matrix()
-    return torch.tensordot(torch.from_numpy(matrix).to(image), image, 1)
+    return torch.tensordot(sent_to(image.device, matrix, image.dtype), image, 1)
 
 
 def widen_wedge(image: Tensor, tilt: float, voxel_size: Vector) -> Tensor:
     """Keep only what tilts of up to `tilt` degrees about y measure."""
     kz, _, kx = optics.frequencies(image.shape[1:])
     kept = optics.measured(kz / voxel_size[0], kx / voxel_size[2], (-tilt, tilt))
-    spectrum = torch.fft.rfft2(image, dim=(1, 3)) * torch.from_numpy(kept).to(image.device)
+    spectrum = torch.fft.rfft2(image, dim=(1, 3)) * sent_to(image.device, kept)
     result: Tensor = torch.fft.irfft2(spectrum, (image.shape[1], image.shape[3]), dim=(1, 3))
     return result

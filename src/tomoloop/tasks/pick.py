@@ -1,7 +1,5 @@
 """Segmentations to particle coordinates. It needs no torch, so the command starts at once."""
 
-import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress, Written
 from tomoloop.geometry import Region, Shape, as_shape, as_vector
 from tomoloop.io.arrays import Computed, Converted, Voxels, release
-from tomoloop.io.outputs import Existing
+from tomoloop.io.outputs import Existing, last_change
 from tomoloop.io.picks import Picks, picks_path, series_of, stamp_in, write_picks
 from tomoloop.io.segmentations import passing, split_name, stamp
 from tomoloop.io.volume import Volume
@@ -49,7 +47,7 @@ def pick(settings: PickSettings) -> Job[BatchResult]:
         path = picks_path(settings.output, volume.name, settings.format)
         series = series_of(split_name(volume.name)[0], settings)
         # A mask may have been edited anywhere, which only its file's time tells for sure.
-        version = source.stat().st_mtime_ns if isinstance(source, Path) else time.time_ns()
+        version = last_change(volume.path)
         choices = settings.model_dump(exclude={"data", "output", "overwrite", "tomograms"})
         made = stamp(volume.fingerprint(), (version, choices, series))
         if not existing.is_due(path, made, stamp_in):

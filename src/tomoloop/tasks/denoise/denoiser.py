@@ -21,10 +21,9 @@ from tomoloop.io import library
 from tomoloop.io.arrays import release, turned_about_x
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
-from tomoloop.io.outputs import Existing
+from tomoloop.io.outputs import Existing, stamp_of
 from tomoloop.io.segmentations import DENOISED, OF_HALVES, stamp
 from tomoloop.io.volume import Volume
-from tomoloop.io.volumes import read_volume
 from tomoloop.ops.orient import KEEPING_THE_WEDGE
 from tomoloop.settings import ReadSettings
 from tomoloop.settings.denoising import DenoiserChoice
@@ -142,12 +141,12 @@ class Denoiser:
         like = replace(
             first, stamp=stamp(self.model.digest(), recipe, OF_HALVES if volumes[1:] else DENOISED)
         )
-        if volumes[1:] and path.exists() and not read_volume(path).stamp:
+        if path.exists() and stamp_of(path) is None:
             raise TomoloopError(
-                f"{path} is no result of tomoloop's, and may be the whole reconstruction of these "
-                "halves. Choose another --output."
+                f"{path} is no result of tomoloop's, and may be the tilt series or the whole "
+                "reconstruction. Choose another --output."
             )
-        if not existing.is_due(path, like.stamp):
+        if not existing.of(*volumes).is_due(path, like.stamp):
             return Written(name, (path,), skipped=True)
         with staged(path) as partial, new_mrc(partial, like, np.float32) as output:
             yield from self.fill(volumes, fixes, defocus, output)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tomoloop.ops import optics
 from tomoloop.ops.rotate import CUBE_ROTATIONS, Matrix, rotate
+from tomoloop.ops.transfer import sent_to
 from tomoloop.tasks.denoise.crops import Recording
 
 EXACT_SHARE = 0.8  # of the rotations; the others interpolate, which blurs
@@ -65,10 +66,7 @@ class Crop:
 
     def mask(self, rotation: Matrix | None = None) -> Tensor:
         """M or, after a rotation, R."""
-        k = [
-            torch.from_numpy(axis).to(self.maps.device)
-            for axis in optics.frequencies(self.maps.shape[1:])
-        ]
+        k = [sent_to(self.maps.device, axis) for axis in optics.frequencies(self.maps.shape[1:])]
         kz, _, kx = (
             k if rotation is None else (sum(map(torch.mul, k, row.tolist())) for row in rotation)
         )
@@ -85,7 +83,7 @@ class Crop:
     @property
     def transfer(self) -> Tensor | None:
         of_shape = self.recording.transfer
-        return of_shape and of_shape(self.maps.shape[1:]).to(self.maps.device)[None, None]
+        return of_shape and sent_to(self.maps.device, of_shape(self.maps.shape[1:]))[None, None]
 
 
 # From (batch, 1, z, y, x) to the network's output, without gradients.
@@ -151,7 +149,7 @@ def iso_net_alone(
     for crop, guessed, rng in zip(crops, guesses, rngs, strict=True):
         turn = random_rotation(rng)
         m, target = crop.mask(), rotate(crop.filled(crop.as_imaged(guessed)), turn)
-        white = torch.from_numpy(rng.standard_normal(target.shape, np.float32)).to(target.device)
+        white = sent_to(target.device, rng.standard_normal(target.shape, np.float32))
         noisier = filtered(target + white * added_noise * rng.uniform(0.5, 1), m)
         weights = (crop.mask(turn) * (1 - m)).clamp(min=OWN_WORK_WEIGHT)
         samples.append(

@@ -125,7 +125,7 @@ class Segmenter:
         # All that decides a result, so that a finished one can be told from a stale one.
         place = volume.voxel_size, volume.origin, volume.first_index
         source = volume.fingerprint(), place, fixes.invert, fixes.rotate_x, dtype
-        work = []
+        existing, work = existing.of(volume), []
         for one in self.loaded:
             due = {}
             for feature in one.features:

@@ -27,6 +27,7 @@ from tomoloop.tasks.tomogram import Tomogram
 BLOCK = (48, 256, 256)
 VOXEL_BUDGET = 48_000_000  # over the whole project, beyond one block for each tomogram
 REASONS = ("uncertain", "unstable under flips", "at odds with the labels", "unlike the rest")
+WRONG_LABEL = 4  # times as harmful as a missing one
 CROWDING = 0.85  # each suggestion makes its tomogram this much less attractive
 
 
@@ -128,7 +129,7 @@ class _Surveyor:
         uncertain = (4 * mean * (1 - mean)).square_() * (1 - supervised)
         unstable = (4 * (squares - mean * mean)).clamp_(min=0) * (1 - supervised)
         # Errors at a label's edge are the painter's hand; confident ones are worth a look.
-        at_odds = ((mean - labels).abs_() > 0.9) * supervised
+        at_odds = ((mean - labels).abs_() > 0.9) * supervised * WRONG_LABEL
 
         size = np.minimum(self.edge, block.shape[1:])
         step = np.maximum(1, size // 4)
