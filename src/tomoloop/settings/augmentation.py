@@ -20,11 +20,12 @@ class Chance:
 
     def __str__(self) -> str:
         limits = ":{:.15g},{:.15g}".format(*self.range) if self.range else ""
-        return f"{'off:' * (not self.on)}{self.probability:.15g}{limits}"
+        switch = "" if self.on else "off:"
+        return f"{switch}{self.probability:.15g}{limits}"
 
     @property
     def share(self) -> float:
-        return self.probability * self.on
+        return self.probability if self.on else 0.0
 
 
 def _parse(default: Chance, limits: tuple[float, float], value: Any) -> Chance:
@@ -79,7 +80,9 @@ class ReflectionSettings(Settings):
     def reflections(self) -> list[float]:
         """The probabilities along z, y and x."""
         own = (self.aug_flip_z, self.aug_flip_y, self.aug_flip_x)
-        return [one.share if self.aug_flip is None else self.aug_flip * one.on for one in own]
+        if self.aug_flip is None:
+            return [one.share for one in own]
+        return [self.aug_flip if one.on else 0.0 for one in own]
 
 
 class AugmentSettings(ReflectionSettings):

@@ -11,7 +11,7 @@ from tomoloop.settings.base import Settings
 from tomoloop.settings.design import DesignSettings
 from tomoloop.settings.segmentation import ReadSettings
 from tomoloop.settings.training import SplitSettings, TaskSettings
-from tomoloop.settings.types import Defocus, Device, Inputs, Location, Share, Size, TiltRange
+from tomoloop.settings.types import Defocus, Devices, Inputs, Location, Share, Size, TiltRange
 
 Method = Literal["n2n", "ddw", "iso"]
 
@@ -116,8 +116,7 @@ class DenoiserChoice(Settings):
     """Tiles to run at once. It can fill a GPU, and does not change the result."""
     tile: Size | None = None
     """Voxels to denoise at a time, as ZxYxX. It affects only easymode's networks' results."""
-    gpu: Device = "auto"
-    """CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."""
+    gpu: Devices = "auto"
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:

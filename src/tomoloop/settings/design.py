@@ -101,7 +101,7 @@ class DimensionSettings(DecoderSettings):
     @classmethod
     def _in_any_spelling(cls, name: Any) -> str:
         text = str(name).lower()
-        return text + "d" * text[-1:].isdigit()
+        return f"{text}d" if text[-1:].isdigit() else text
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -8,6 +8,7 @@ from pydantic import Field
 from tomoloop.settings.augmentation import AugmentSettings
 from tomoloop.settings.base import Settings, with_default
 from tomoloop.settings.design import DecoderSettings, EncoderSettings
+from tomoloop.settings.loop import Schedule
 from tomoloop.settings.training import ClassLossSettings, LossSettings, TaskSettings
 from tomoloop.settings.types import Classes, Device, Inputs, Location, Weight
 
@@ -46,9 +47,7 @@ class NucleiSettings(
     flow: Weight = 1.0
     """Weight of the flows' squared error."""
     logit_penalty: Weight = with_default(LossSettings, "logit_penalty", 0.001)
-    schedule: Literal["hold", "cosine", "linear", "constant"] = with_default(
-        TaskSettings, "schedule", "cosine"
-    )
+    schedule: Schedule = with_default(TaskSettings, "schedule", "cosine")
 
 
 class ImagePredictSettings(Settings):
@@ -61,7 +60,6 @@ class ImagePredictSettings(Settings):
     overwrite: bool = False
     """Replace existing results."""
     gpu: Device = "auto"
-    """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""
 
 
 class NucleiPredictSettings(ImagePredictSettings):
@@ -113,4 +111,3 @@ class PatchEvaluateSettings(Settings):
     output: Location | None = None
     """A folder for confusion.csv."""
     gpu: Device = "auto"
-    """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""

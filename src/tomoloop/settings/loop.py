@@ -6,10 +6,12 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from tomoloop.settings.base import Settings, flag
-from tomoloop.settings.types import Device, Location, Name, Seed, Share
+from tomoloop.settings.types import Devices, Location, Name, Seed, Share
 
 DEFAULT_MINUTES = 5.0
 PASSWORD_VARIABLE = "TOMOLOOP_SMTP_PASSWORD"
+
+Schedule = Literal["hold", "cosine", "linear", "constant"]
 
 
 class WatchSettings(Settings):
@@ -64,7 +66,7 @@ class StartSettings(Settings):
     def _in_order(self) -> Self:
         if self.unfreeze_earliest > self.unfreeze_latest:
             raise ValueError("--unfreeze-earliest cannot be after --unfreeze-latest")
-        of_two_phases = (name for name in StartSettings.model_fields if "unfr" in name)
+        of_two_phases = (n for n in StartSettings.model_fields if n not in ("weights", "freeze"))
         if self.freeze != "first" and (changed := self.changed(*of_two_phases)):
             raise ValueError(f"{flag(changed[0])} needs --freeze first")
         return self
@@ -75,7 +77,7 @@ class OptimiserSettings(Settings):
 
     optimiser: Literal["auto", "muon", "adamw", "sgd"] = "auto"
     """auto is Muon for our networks, and AdamW for others and with --freeze first."""
-    schedule: Literal["hold", "cosine", "linear", "constant"] = "hold"
+    schedule: Schedule = "hold"
     """How the learning rate falls. hold keeps it for 40% of the budget, then falls linearly."""
     lr_start: float | None = Field(default=None, gt=0, le=1)
     """The learning rate after a brief warm-up. By default 0.01 for Muon, 0.001 for AdamW and 0.03
@@ -104,8 +106,7 @@ class LoopSettings(WatchSettings, StartSettings, OptimiserSettings):
     """Seeds the first weights, the crops and their augmentation."""
     resume: bool = False
     """Go on with the interrupted run in the run folder, with its saved settings."""
-    gpu: Device = "auto"
-    """CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."""
+    gpu: Devices = "auto"
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

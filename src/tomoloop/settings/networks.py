@@ -26,10 +26,13 @@ Count = Annotated[int, Field(ge=0, le=16)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 
 
-class Level(BaseModel):
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Level(_Strict):
     """One resolution of a U-Net. Triples are (z, y, x)."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     width: Width
     stride: tuple[Stride, Stride, Stride]
     kernel: tuple[Kernel, Kernel, Kernel]
@@ -37,8 +40,7 @@ class Level(BaseModel):
     decoder_blocks: Count
 
 
-class UNetSpec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+class UNetSpec(_Strict):
     family: Literal["unet"] = "unet"
     in_channels: Width = 1
     out_channels: Width
@@ -49,8 +51,7 @@ class UNetSpec(BaseModel):
     """1 in 2D, more in 2.5D, and None in 3D."""
 
 
-class EncoderSpec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+class EncoderSpec(_Strict):
     family: Literal["encoder"] = "encoder"
     encoder: Encoder
     decoder: Decoder
@@ -59,10 +60,9 @@ class EncoderSpec(BaseModel):
     slices: Slices
 
 
-class ResidualSpec(BaseModel):
+class ResidualSpec(_Strict):
     """easymode's family. Its models are padded and tiled as easymode does it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     family: Literal["residual"] = "residual"
     widths: tuple[Annotated[Width, Field(multiple_of=8)], ...] = Field(min_length=2, max_length=6)
     norm: Literal["group", "batch"]

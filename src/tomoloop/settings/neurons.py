@@ -56,7 +56,6 @@ class NeuronModelSettings(Settings):
     model: Location
     """A run folder or a weights file."""
     gpu: Device = "auto"
-    """A CUDA device's number, mps or cpu. auto takes the fastest that is present."""
 
 
 class NeuronPredictSettings(NeuronModelSettings):

@@ -9,7 +9,7 @@ from tomoloop.settings.base import Settings
 from tomoloop.settings.types import (
     Angstrom,
     Classes,
-    Device,
+    Devices,
     Features,
     Flavours,
     Location,
@@ -98,8 +98,7 @@ class PredictSettings(ReadSettings):
     """For easymode's networks: voxels to discard at each face of a tile. By default 32."""
     xla: bool = False
     """Compile the network. It starts slowly, and on a CPU it needs a C++ compiler."""
-    gpu: Device = "auto"
-    """CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."""
+    gpu: Devices = "auto"
 
     @model_validator(mode="after")
     def _some_model(self) -> Self:

@@ -136,4 +136,8 @@ TiltRange = Annotated[
 ]
 Defocus = Annotated[float, AfterValidator(_check_defocus)]
 Flavours = Annotated[dict[Name, Sources], BeforeValidator(_parse_flavours)]
-Device = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, _as_list(value))))]
+_DeviceText = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, _as_list(value))))]
+_ONE_DEVICE = "A CUDA device's number, mps or cpu. auto takes the fastest that is present."
+_DEVICES = "CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."
+Device = Annotated[_DeviceText, Field(description=_ONE_DEVICE)]
+Devices = Annotated[_DeviceText, Field(description=_DEVICES)]
