@@ -7,7 +7,13 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from tomoloop.errors import TomoloopError
-from tomoloop.io.guards import MAX_ON_DISK, reading, require_at_most, require_room
+from tomoloop.io.guards import (
+    MAX_ON_DISK,
+    leaves_its_folder,
+    reading,
+    require_at_most,
+    require_room,
+)
 
 SUFFIXES = (".tar", ".scnt")
 MAX_MEMBERS = 500_000
@@ -60,10 +66,9 @@ def _wanted(tar: tarfile.TarFile, archive: Path) -> Iterator[tarfile.TarInfo]:
 
 
 def _is_wanted(member: tarfile.TarInfo, archive: Path) -> bool:
-    name = PureWindowsPath(member.name)  # It splits at both kinds of slash.
-    if name.anchor or ".." in name.parts or not (member.isfile() or member.isdir()):
+    if leaves_its_folder(member.name) or not (member.isfile() or member.isdir()):
         raise TomoloopError(
             f"{archive} holds {member.name}, which is a link or lies outside the archive. "
             "Pack the set again, from inside its folder."
         )
-    return member.isfile() and name.suffix.lower() in (".mrc", ".json")
+    return member.isfile() and PureWindowsPath(member.name).suffix.lower() in (".mrc", ".json")

@@ -74,13 +74,10 @@ def centres_for(
     lists = [read_centres(path) for item in items for path in expand(Path(item), SUFFIXES)]
     if pixel_size:
         lists = [replace(table, pixel_size=pixel_size) for table in lists]
-    only = set(lists[0].names or []) if len(volumes) == len(lists) == 1 else None
-    if (
-        only is not None
-        and len(only) <= 1
-        and not any(contradict(volumes[0].name, n) for n in only)
-    ):
-        return [lists[0].in_voxels(volumes[0])]
+    if len(volumes) == len(lists) == 1:
+        named = set(lists[0].names or [])
+        if len(named) <= 1 and not any(contradict(volumes[0].name, name) for name in named):
+            return [lists[0].in_voxels(volumes[0])]
     if any(table.names is None for table in lists):
         by_path: dict[object, CentreList] = {table.path: table for table in lists}
         partners = pair(volumes, [table.path for table in lists], "box list")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tomoloop.events import Epoch
 from tomoloop.io.atomic import staged
@@ -20,34 +21,26 @@ def write_curves(runs: Runs, path: Path) -> tuple[Path, Path]:
     """Writes `path` with the endings .csv and .png."""
     from matplotlib.figure import Figure
 
-    table, picture = (
-        path.with_name(f"{path.name.removesuffix('.csv').removesuffix('.png')}.{s}")
-        for s in ("csv", "png")
-    )
+    stem = path.name.removesuffix(".csv").removesuffix(".png")
+    table, picture = path.with_name(f"{stem}.csv"), path.with_name(f"{stem}.png")
     write_table(table, ({"run": run, **log_row(e)} for run, epochs in runs.items() for e in epochs))
     metrics = [metric for metric in metrics_of(runs) if "_" not in metric]
     figure = Figure((4 * len(metrics) + 2, 3.6), layout="constrained")
-    for axes, metric in zip(
-        figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
-    ):
-        for number, (run, epochs) in enumerate(runs.items()):
-            for side, style in (("training", ":"), ("validation", "-")):
-                points = [
-                    (e.number, getattr(e, side)[metric])
-                    for e in epochs
-                    if metric in getattr(e, side)
-                ]
-                label = f" {run}, {side}".replace("$", r"\$") if metric == "loss" else None
-                if points:
-                    axes.plot(
-                        *zip(*points, strict=True),
-                        style,
-                        marker=".",
-                        color=f"C{number}",
-                        label=label,
-                    )
-        axes.set(xlabel="epoch", ylabel=metric)
+    (row,) = figure.subplots(1, len(metrics), squeeze=False)
+    for axes, metric in zip(row, metrics, strict=True):
+        _plot(axes, runs, metric)
     figure.legend(loc="outside right upper", fontsize="small")
     with staged(picture) as partial:
         figure.savefig(partial, format="png", dpi=120)
     return table, picture
+
+
+def _plot(axes: Any, runs: Runs, metric: str) -> None:
+    for number, (run, epochs) in enumerate(runs.items()):
+        for side, style in (("training", ":"), ("validation", "-")):
+            scored = [epoch for epoch in epochs if metric in getattr(epoch, side)]
+            x, y = [e.number for e in scored], [getattr(e, side)[metric] for e in scored]
+            label = f" {run}, {side}".replace("$", r"\$") if metric == "loss" else None
+            if scored:
+                axes.plot(x, y, style, marker=".", color=f"C{number}", label=label)
+    axes.set(xlabel="epoch", ylabel=metric)

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
@@ -28,6 +28,12 @@ def reading(path: Path, kind: str, cure: str = "Copy it again.") -> Iterator[Non
             raise
         cause = " ".join(str(error).split())[-200:] or type(error).__name__
         raise TomoloopError(f"{path} is damaged, or is not {kind} ({cause}). {cure}") from None
+
+
+def leaves_its_folder(name: str) -> bool:
+    """Whether a path that should be relative is absolute or climbs, on any system."""
+    path = PureWindowsPath(name)  # It splits at both kinds of slash.
+    return bool(path.anchor) or ".." in path.parts
 
 
 def require_at_most(path: Path, what: str, size: int, limit: int = MAX_IN_MEMORY) -> None:

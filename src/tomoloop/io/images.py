@@ -21,16 +21,13 @@ def read_image(path: Path, name: str) -> Volume:
     """Transparency is dropped. A palette's indices are the `data`, as label files mean them."""
     with reading(path, "an image", "Save it again as PNG or TIFF."), Image.open(path) as image:
         stored = np.asarray(image)
-        grey = stored.ndim == 2 and image.mode != "P"
-        colours = [] if grey else list(np.moveaxis(np.asarray(image.convert("RGB")), -1, 0))
-    volume = with_channels(
-        Volume(stored if grey else colours[0], name=name, path=path), colours, rgb=True
-    )
-    if stored.ndim == 2 and not grey:
-        return replace(
-            volume, data=stored, channels=volume.channels or (volume.data,), indexed=True
-        )
-    return volume
+        if stored.ndim == 2 and image.mode != "P":
+            return Volume(stored, name=name, path=path)
+        colours = list(np.moveaxis(np.asarray(image.convert("RGB")), -1, 0))
+    volume = with_channels(Volume(colours[0], name=name, path=path), colours, rgb=True)
+    if stored.ndim > 2:
+        return volume
+    return replace(volume, data=stored, channels=volume.channels or (volume.data,), indexed=True)
 
 
 def with_channels(volume: Volume, channels: Sequence[NDArray[Any]], rgb: bool) -> Volume:

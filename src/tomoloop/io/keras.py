@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from tomoloop.io.guards import reading, require_small_hdf5
 from tomoloop.settings.networks import ResidualSpec
 
+UNITS = ("entry", "first", "second", "shortcut")  # of a stage, in the order of its arrays
+
 Group = list[NDArray[Any]]
 
 
@@ -31,7 +33,7 @@ def _convert(stages: list[Group], head: Group) -> tuple[ResidualSpec, dict[str, 
     arrays = dict(zip(("head.weight", "head.bias"), [_kernel(head[0]), *head[1:]], strict=False))
     for name, group in zip(names, stages, strict=True):
         count = sum(array.ndim == 5 for array in group)
-        units = ["entry"] * (name != "encoders.0") + ["first", "second", "shortcut"]
+        units = UNITS[1:] if name == "encoders.0" else UNITS
         # Batch norm's moving statistics follow all of a group's trainable arrays.
         statistics = group[3 * count :]
         for number, unit in enumerate(f"{name}.{unit}" for unit in units[:count]):

@@ -1,13 +1,14 @@
 """The model library: easymode's published networks, and the user's own by name."""
 
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, ClassVar
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice
 from tomoloop.io import hub
 from tomoloop.io.documents import Document, read_json
+from tomoloop.io.guards import leaves_its_folder
 from tomoloop.io.models import (
     WEIGHT_SUFFIXES,
     Arrays,
@@ -36,9 +37,8 @@ class Preferences(Document):
 
 def cache_directory() -> Path:
     """Unless the user chose another, easymode's, so that nothing is fetched twice."""
-    if Preferences.path().exists() and (
-        chosen := Preferences.read(Preferences.path()).cache_directory
-    ):
+    preferences = Preferences.path()
+    if preferences.exists() and (chosen := Preferences.read(preferences).cache_directory):
         return chosen
     default = Path.home() / "easymode"
     theirs = read_json(default / "settings.txt") if (default / "settings.txt").exists() else {}
@@ -112,23 +112,15 @@ def _published(name: str, record: dict[str, Any]) -> Entry:
     usable = [tag for tag, model in versions.items() if model["weights"].endswith(".h5")]
     if not usable:
         return Entry(name, None)
-    tag = (
-        default
-        if default in usable
-        else max(usable, key=lambda tag: str(versions[tag].get("timestamp", "")))
-    )
+    newest = max(usable, key=lambda tag: str(versions[tag].get("timestamp", "")))
+    tag = default if default in usable else newest
     model = versions[tag]
-    for file in map(PureWindowsPath, filter(None, (model["weights"], model.get("metadata")))):
-        if file.anchor or ".." in file.parts:
+    weights, metadata = model["weights"], model.get("metadata")
+    for file in (weights, metadata):
+        if file and leaves_its_folder(file):
             raise TypeError(f"{file} lies outside the cache")
-    return Entry(
-        name,
-        model["weights"],
-        str(tag),
-        model.get("metadata"),
-        model,
-        None if tag == default else default,
-    )
+    instead_of = None if tag == default else default
+    return Entry(name, weights, str(tag), metadata, model, instead_of)
 
 
 def fetch(name: str) -> Job[Entry]:
@@ -167,13 +159,13 @@ def load(model: Path) -> Job[tuple[ModelCard, Arrays]]:
 
 
 def load_named(name: str) -> Job[tuple[ModelCard, Arrays]]:
-    entry, cache = (yield from fetch(name)), cache_directory()
+    entry = yield from fetch(name)
+    cache = cache_directory()
     weights = cache / str(entry.weights)
     if not entry.published:
         return read_model(weights)
-    return read_easymode_model(
-        weights, name, read_json(cache / entry.metadata) if entry.metadata else entry.card
-    )
+    keys = read_json(cache / entry.metadata) if entry.metadata else entry.card
+    return read_easymode_model(weights, name, keys)
 
 
 def add(model: Path, name: str | None = None) -> Job[Path]:

@@ -91,7 +91,8 @@ class ModelCard(Scaled):
     @property
     def outputs(self) -> list[str]:
         """A name for each channel of the network's output. No feature starts with _."""
-        return ["_flow_y", "_flow_x", "_nucleus"] * (self.task == "nuclei") + self.features
+        of_nuclei = ["_flow_y", "_flow_x", "_nucleus"] if self.task == "nuclei" else []
+        return of_nuclei + self.features
 
     @property
     def channels(self) -> int:
@@ -123,11 +124,11 @@ def find_weights(model: Path) -> Path:
         return found[0]
     if model.suffix == ".scnm":
         raise TomoloopError(f"{model} is an Ais 2D model, which tomoloop cannot run. Use Ais.")
+    files = [] if model.suffix == ".json" else [model]
     # A script that was written for easymode asks for the .h5 of a run that tomoloop trained.
-    twins = [
-        model.with_suffix(s) for s in (".safetensors", ".h5") if model.suffix in (".json", ".h5")
-    ]
-    for file in [model] * (model.suffix != ".json") + twins:
+    if model.suffix in (".json", ".h5"):
+        files += [model.with_suffix(".safetensors"), model.with_suffix(".h5")]
+    for file in files:
         if file.is_file():
             return file
     raise TomoloopError(f"There is no model at {model}. Give a run folder or a weights file.")

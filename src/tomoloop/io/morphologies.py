@@ -3,7 +3,6 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,10 +55,14 @@ def read_morphology(path: Path) -> Morphology:
     for parent, children in cell.connectivity.items():
         parents[children] = parent
     soma = np.array(cell.soma.points)
-    arrays: Any = map(
-        np.array, (cell.points, cell.diameters, cell.section_offsets, parents, cell.section_types)
+    return Morphology(
+        points=np.array(cell.points),
+        diameters=np.array(cell.diameters),
+        offsets=np.array(cell.section_offsets),
+        parents=parents,
+        types=np.array(cell.section_types),
+        soma=soma.mean(0) if len(soma) else None,
     )
-    return Morphology(*arrays, soma.mean(0) if len(soma) else None)  # type: ignore[call-arg]
 
 
 def _plain_swc(text: str) -> str:
@@ -76,7 +79,8 @@ def _plain_swc(text: str) -> str:
     if usual.all():
         return text
     rows[~usual, 1] = UNTYPED
-    np.savetxt(plain := io.StringIO(), rows, "%d %d %.8g %.8g %.8g %.8g %d")
+    plain = io.StringIO()
+    np.savetxt(plain, rows, "%d %d %.8g %.8g %.8g %.8g %d")
     return plain.getvalue()
 
 

@@ -15,6 +15,8 @@ DESCRIPTION = re.compile(
     r"|__.*"
 )
 
+PART = re.compile(r"[^\W_]+")  # of a name, between its punctuation
+
 Words = tuple[str, ...]
 
 
@@ -120,19 +122,19 @@ def _plain(name: str) -> str:
 
 
 def _parse(names: Sequence[str], others: Sequence[str]) -> list[_Name]:
-    parts = [tuple(re.findall(r"[^\W_]+", _plain(name))) for name in names]
+    parts = [tuple(PART.findall(_plain(name))) for name in names]
     several = len(set(parts)) > 1
     # An ending such as SIRT15 or 80S may hold digits, but a bare number identifies.
-    ending = _shared_start([part[::-1] for part in parts], str.isdigit) * several
+    ending = _shared_start([part[::-1] for part in parts], str.isdigit) if several else 0
     stems = [words(" ".join(part[: len(part) - ending])) for part in parts]
-    opening = _shared_start(stems, _is_number) * several
-    vocabulary = {word for other in others for word in re.findall(r"[^\W_]+", _folded(other))}
+    opening = _shared_start(stems, _is_number) if several else 0
+    vocabulary = {word for other in others for word in PART.findall(_folded(other))}
     return [
         _Name(
             words(name),
             stem,
             tuple(word.lstrip("0") for word in stem[opening:]),
-            frozenset(re.findall(r"[^\W_]+", _folded(name))) & vocabulary,
+            frozenset(PART.findall(_folded(name))) & vocabulary,
         )
         for name, stem in zip(names, stems, strict=True)
     ]

@@ -106,9 +106,8 @@ def _metadata(path: Path) -> dict[str, Any]:
 def _mask(source: Source, key: str, shape: Sequence[int], optional: bool = False) -> Mask | None:
     if isinstance(source, Path) and source.suffix.lower() in (".mat", ".npy"):
         arrays = _arrays(source)
-        fitting = [a for a in arrays.values() if a.shape == tuple(shape[-2:])] or list(
-            arrays.values()
-        )
+        everything = list(arrays.values())
+        fitting = [array for array in everything if array.shape == tuple(shape[-2:])] or everything
         if key not in arrays and optional:
             return None
         if key not in arrays and len(fitting) != 1:

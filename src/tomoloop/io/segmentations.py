@@ -34,9 +34,8 @@ def split_name(name: str) -> tuple[str, str | None]:
 
 def stamp(weights_digest: str, recipe: object, holding: str = "") -> str:
     """What a result's header says about how it was made, and what it holds if not probabilities."""
-    made = (
-        weights_digest[:STAMP_HALF] + hashlib.sha256(repr(recipe).encode()).hexdigest()[:STAMP_HALF]
-    )
+    of_recipe = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    made = weights_digest[:STAMP_HALF] + of_recipe[:STAMP_HALF]
     return f"{made} {holding}".strip()
 
 
@@ -46,8 +45,8 @@ def holds_our_probabilities(volume: Volume) -> bool:
 
 def made_by(result: Path, weights: Path) -> bool:
     """Whether a result is from these weights as they are now. A damaged file is from none."""
-    marks = (_mark(file, file.stat().st_mtime_ns) for file in (result, weights))
-    return bool(mark := next(marks)) and mark == next(marks)
+    mark = _mark(result, result.stat().st_mtime_ns)
+    return bool(mark) and mark == _mark(weights, weights.stat().st_mtime_ns)
 
 
 @lru_cache(2**14)
@@ -100,7 +99,9 @@ def _stored(volume: Volume) -> tuple[Voxels, int]:
     graded = values[-1] <= 255 and (values[-1] > 31 or split_name(volume.name)[1])
     if values[0] < 0 or not (is_mask or graded):
         raise _not_probabilities(volume, values)
-    return stored.volume.data, max(1, values[-1]) if is_mask else 255 if values[-1] > 127 else scale
+    if is_mask:
+        return stored.volume.data, max(1, values[-1])
+    return stored.volume.data, 255 if values[-1] > 127 else scale
 
 
 def _not_probabilities(volume: Volume, values: list[float] | list[int]) -> TomoloopError:

@@ -35,7 +35,10 @@ def read_tiff(path: Path, name: str) -> Volume:
         _check_size(series, len(tiff.series) if slices else 1, path)
         data = np.asarray(tiff.asarray(key=slice(None) if slices else None, out="memmap"))
         channels = _channels(data, series.axes)
-        data = channels[0] if channels else data.squeeze() if data.ndim > 3 else data
+        if channels:
+            data = channels[0]
+        elif data.ndim > 3:
+            data = data.squeeze()
         depth = len(data) if data.ndim == 3 else 1
         size = known_voxel_size(_voxel_size(tiff), depth)
         return with_channels(Volume(data, size, name, path=path), channels, rgb)
@@ -53,7 +56,7 @@ def _check_planes(ome: str, path: Path) -> None:
 
 def _check_size(series: Any, count: int, path: Path) -> None:
     itemsize, page = series.dtype.itemsize, series.keyframe
-    require_possible_volume(path, (count, *series.shape)[count == 1 :], itemsize)
+    require_possible_volume(path, series.shape if count == 1 else (count, *series.shape), itemsize)
     if count > 1 or series.dataoffset is None or not page.is_memmappable:
         require_at_most(path, "one page", page.nbytes)
         require_at_most(path, "one tile", math.prod(page.chunks) * itemsize)

@@ -83,6 +83,11 @@ class Example:
     place: Place | None = None
 
     @property
+    def key(self) -> Place | str:
+        """The same for the same box, whichever set or run it is in."""
+        return self.place or self.name
+
+    @property
     def image(self) -> Voxels:
         return next(iter(self.images.values()))
 
@@ -111,16 +116,17 @@ def find_sets(items: Sequence[Path]) -> list[Path]:
     found: list[Path] = []
     for item in items:
         paths = matches(item) if is_glob(item) and not item.exists() else [item]
-        nested = (
-            p for one in paths for p in ([one] if _is_set(one) else sorted(one.glob("[!.]*")))
-        )
-        if not (sets := list(filter(_is_set, nested))):
+        if not (sets := [one for path in paths for one in _sets_at(path)]):
             raise TomoloopError(
                 f"{item} is not a training set (a folder with x_main/ and y/, a .tar or a .scnt) "
                 "or a folder of them. Make one with `tomoloop extract`."
             )
         found += sets
     return list({path.resolve(): path for path in found}.values())
+
+
+def _sets_at(path: Path) -> list[Path]:
+    return [path] if _is_set(path) else sorted(filter(_is_set, path.glob("[!.]*")))
 
 
 def _is_set(path: Path) -> bool:
@@ -202,26 +208,22 @@ def new_set(
         features=list(features),
         **Scaled.keys_for(voxel_size),
     )
-    first: dict[str, Example] = {}
+    first: Example | None = None
     with staged(path) as folder:
 
         def write(subfolder: str, name: str, values: Voxels, dtype: DTypeLike) -> None:
             (folder / subfolder).mkdir(parents=True, exist_ok=True)
-            with new_mrc(
-                folder / subfolder / f"{name}.mrc", Volume(values, voxel_size), dtype
-            ) as out:
+            file = folder / subfolder / f"{name}.mrc"
+            with new_mrc(file, Volume(values, voxel_size), dtype) as out:
                 out[:] = values[...]
 
         def add(example: Example) -> None:
-            first.setdefault("box", example)
-            require_same_channels([first["box"], example])
+            nonlocal first
+            first = first or example
+            require_same_channels([first, example])
             for flavour, image in example.images.items():
-                write(
-                    f"x_{flavour}",
-                    example.name,
-                    image[...].reshape(-1, *example.shape[1:]),
-                    np.float32,
-                )
+                stacked = image[...].reshape(-1, *example.shape[1:])
+                write(f"x_{flavour}", example.name, stacked, np.float32)
             if example.channels > 1:
                 metadata.format_version, metadata.channels = 2, example.channels
             for feature, labels in example.labels.items():

@@ -1,6 +1,5 @@
 """Compressed chunks, unpacked once into a temporary file that is mapped."""
 
-import itertools
 import tempfile
 import threading
 import weakref
@@ -62,14 +61,12 @@ class Unpacked(Lazy):
         self.base = np.memmap(self._file, self.dtype, "w+", shape=self.shape)
 
     def _unpack(self, layer: int) -> None:
-        first, (depth, height, width) = layer * self._block[0], self.shape
-        plane = height * width * self.dtype.itemsize
-        length = min(self._block[0], depth - first) * plane
+        depth, height, width = self._block[0], *self.shape[1:]
+        region = Region.of((depth, height, width), (layer * depth, 0, 0)) & self._bounds
+        length = region.size * self.dtype.itemsize
         require_room(self._path, length)
-        claim_space(self._file, first * plane, length)
-        rows, columns = range(0, height, self._block[1]), range(0, width, self._block[2])
-        for corner in itertools.product([first], rows, columns):
-            block = Region.of(self._block, corner) & self._bounds
+        claim_space(self._file, region.start[0] * height * width * self.dtype.itemsize, length)
+        for block in region.tiles(self._block):
             values = self._read(block)
             # A block's rows lie far apart, and would keep much of the file in memory.
             for slab in block.slabs(2**21):

@@ -59,9 +59,8 @@ class Volume:
         if self.voxel_size is not None:
             given: Any = np.asarray(self.voxel_size)
             # mrcfile gives a record of x, y and z.
-            size = np.array(
-                [given[a] for a in "zyx"] if given.dtype.names else given, float
-            ).ravel()
+            lengths = [given[axis] for axis in "zyx"] if given.dtype.names else given
+            size = np.array(lengths, float).ravel()
             if len(size) not in (1, 3) or not (np.isfinite(size) & (size > 0)).all():
                 raise TomoloopError(
                     f"The voxel size of {self} is {given}. Give one or three lengths in Å."
