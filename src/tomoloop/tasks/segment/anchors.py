@@ -1,6 +1,5 @@
 """An index of where a box is supervised, so that drawing a crop never searches its labels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from tomoloop.geometry import Region, Shape
 from tomoloop.io.labels import BACKGROUND, FEATURE, IGNORE
 from tomoloop.io.training_sets import Example, Place
+from tomoloop.tasks.groups import source_of
 
 SAMPLES = 1024
 
@@ -64,14 +64,13 @@ class IndexedExample:
 
     @property
     def key(self) -> Place | str:
-        """The same for the same box, whichever set or run it is in."""
-        return self.example.place or self.example.name
+        return self.example.key
 
     @property
     def tomogram(self) -> str:
-        """Sets from other programs do not say, so their boxes' names must, less any last number."""
+        """Sets from other programs do not say, so their boxes' names must."""
         place = self.example.place
-        return place.source if place else re.sub(r"[_-]\d+$", "", self.example.name)
+        return place.source if place else source_of(self.example.name)
 
     def voxels_of(self, feature: str) -> float:
         return self.features[feature].voxels if feature in self.features else 0
@@ -82,9 +81,8 @@ class IndexedExample:
         if not (mine and theirs):
             return Region.of(self.shape) if self.key == other.key else None
         shared = mine.shared_with(theirs)
-        return shared and shared.within(mine.region).scaled(
-            np.divide(self.shape, mine.region.shape)
-        )
+        zoom = np.divide(self.shape, mine.region.shape)
+        return shared and shared.within(mine.region).scaled(zoom)
 
     def without(self, other: "IndexedExample") -> "IndexedExample":
         region = self.overlap(other)

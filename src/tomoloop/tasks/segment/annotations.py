@@ -1,13 +1,12 @@
 """A project's annotations as training examples. The viewer and `extract --project` share this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tomoloop.events import Job, Progress
 from tomoloop.geometry import Region, Shape, Vector, as_shape
 from tomoloop.io.arrays import Voxels
-from tomoloop.io.labels import IGNORE
 from tomoloop.io.project.document import TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.paint import Paint
@@ -76,9 +75,7 @@ class Annotations:
                 if key not in self._examples:
                     name = "{}_z{}_y{}_x{}_{}".format(entry.name, *window.start, window.size)
                     example = in_memory(boxes.cut(name, flavours, masks, window))
-                    supervised = any(
-                        (mask[...] != IGNORE).any() for mask in example.labels.values()
-                    )
+                    supervised = boxes.is_supervised(example.labels.values())
                     self._examples[key] = example if supervised else None
                     yield Progress("Cutting boxes", (number + index / len(windows)) / len(entries))
                 examples[key] = self._examples[key]
@@ -90,12 +87,11 @@ class Annotations:
     ) -> Job[list[Region]]:
         shape = tomogram.shape
         smallest = THIN_WINDOW if shape[0] < THIN_WINDOW[0] else SMALLEST_WINDOW
-        windows, covered = [], []
+        windows = []
         for box in entry.boxes:
             region = tomogram.from_native(box.region)
             if max(region.shape) <= LARGEST_BOX:
                 windows.append(_window(region.grown(MARGIN), smallest, shape))
-                covered.append(box.region)
                 continue
             key = _source_key(entry), box
             if key not in self._covers:
@@ -103,31 +99,37 @@ class Annotations:
                 parts = yield from boxes.cover_supervised(tomogram, masks, region, size, MAX_BOXES)
                 self._covers[key] = [_window(part, smallest, shape) for part in parts]
             windows += self._covers[key]
-            covered.append(box.region)
-
-        # Paint that no box holds gets windows on a fixed grid, which stay put as it grows.
-        cell = as_shape(np.subtract(smallest, np.multiply(MARGIN, 2)))
-        zoom = np.divide(shape, tomogram.native_shape)
-        for block in paint.blocks():
-            if any(block & region == block for region in covered):
-                continue
-            loose = paint.read(block) > 0
-            for region in covered:
-                if (region & block).size:
-                    loose[(region & block).within(block).index] = False
-            points = np.stack(np.unravel_index(np.flatnonzero(loose), loose.shape), axis=1)
-            cells = ((points + block.start + 0.5) * zoom // cell).astype(int)
-            # Neighbouring voxels mostly share a cell, and dropping repeats spares a long sort.
-            for index in np.unique(cells[np.diff(cells, axis=0, prepend=-1).any(axis=1)], axis=0):
-                windows.append(_window(Region.of(cell, index * cell), smallest, shape))
+        for cell in _loose_cells(entry, tomogram, paint, smallest):
+            windows.append(_window(cell, smallest, shape))
         return list(dict.fromkeys(windows))
+
+
+def _loose_cells(
+    entry: TomogramEntry, tomogram: Tomogram, paint: Paint, window: Shape
+) -> Iterator[Region]:
+    """Where there is paint that no box holds. The grid is fixed, so they stay put as it grows."""
+    cell = as_shape(np.subtract(window, np.multiply(MARGIN, 2)))
+    zoom = np.divide(tomogram.shape, tomogram.native_shape)
+    covered = [box.region for box in entry.boxes]
+    for block in paint.blocks():
+        if any(block & region == block for region in covered):
+            continue
+        loose = paint.read(block) > 0
+        for region in covered:
+            if (region & block).size:
+                loose[(region & block).within(block).index] = False
+        points = np.stack(np.unravel_index(np.flatnonzero(loose), loose.shape), axis=1)
+        cells = ((points + block.start + 0.5) * zoom // cell).astype(int)
+        # Neighbouring voxels mostly share a cell, and dropping repeats spares a long sort.
+        for index in np.unique(cells[np.diff(cells, axis=0, prepend=-1).any(axis=1)], axis=0):
+            yield Region.of(cell, index * cell)
 
 
 def _window(region: Region, smallest: Shape, shape: Shape) -> Region:
     """The region with enough context to train on, moved or cut to lie inside the volume."""
     size = np.minimum(np.maximum(region.shape, smallest), shape)
     start = (np.add(region.start, region.stop) - size) // 2
-    return Region.of(as_shape(size), np.clip(start, 0, shape - size))
+    return Region.of(as_shape(size), start).moved_into(shape)
 
 
 def _source_key(entry: TomogramEntry) -> str:

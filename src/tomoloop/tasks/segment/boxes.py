@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -51,6 +51,10 @@ def cover(region: Region, size: Shape) -> list[Region]:
     return [Region.of(size, corner) for corner in corners]
 
 
+def is_supervised(masks: Iterable[Voxels]) -> bool:
+    return any((mask[...] != IGNORE).any() for mask in masks)
+
+
 def cover_supervised(
     tomogram: Tomogram, masks: Mapping[str, Voxels], region: Region, size: Shape, limit: int
 ) -> Job[list[Region]]:
@@ -61,7 +65,7 @@ def cover_supervised(
     supervised, foreground = [], []
     for number, box in enumerate(regions):
         labels = [mask[tomogram.to_native(box).index] for mask in masks.values()]
-        if any((mask != IGNORE).any() for mask in labels):
+        if is_supervised(labels):
             supervised.append(box)
             foreground.append([np.count_nonzero(mask == FEATURE) for mask in labels])
         yield Progress(f"Surveying {name}", number / len(regions))

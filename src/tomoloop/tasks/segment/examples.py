@@ -21,7 +21,10 @@ from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
 from tomoloop.ranks import on_this_machine
 from tomoloop.settings import TrainSettings
+from tomoloop.tasks.segment import normalisation
 from tomoloop.tasks.segment.boxes import resample_labels
+
+AS_STORED = Normalisation(0, 1)
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,7 @@ def load_examples(
         own_size = one.metadata.voxel_size
         if own_size and voxel_size and not np.allclose(own_size, voxel_size, rtol=0.01):
             yield Notice(f"{one.path} is resampled from {own_size[2]:g} to {voxel_size[2]:g} Å.")
-        by_box = settings.normalization == "local"
-        if settings.normalization == "auto" and not (one.metadata.normalization or "").startswith(
-            "global"
-        ):
-            by_box = True
-            yield Notice(
-                f"{one.path} is not marked as normalised by tomogram, so each box is by itself."
-            )
+        by_box = yield from normalisation.by_box(settings, one)
         items += [_prepare(example, one, voxel_size, unnamed, by_box) for example in one.examples]
     items = _merge_twins(items)
 
@@ -120,17 +116,9 @@ def _prepare(
     shape = resampled_shape(example.shape, of.metadata.voxel_size, voxel_size)
 
     def image(stored: Voxels) -> OnDisk:
-        normalisation = Normalisation(0, 1)
-        if by_box:
-            normalisation = (
-                measure(Volume(stored[...].reshape(-1, *example.shape[1:])).sample(SAMPLE_SLICES))
-                or normalisation
-            )
-        return OnDisk(
-            (*stored.shape[:-3], *shape),
-            np.float16,
-            partial(_load_image, stored, normalisation, shape),
-        )
+        scale = _own_scale(stored) if by_box else AS_STORED
+        load = partial(_load_image, stored, scale, shape)
+        return OnDisk((*stored.shape[:-3], *shape), np.float16, load)
 
     def labels(stored: Voxels) -> OnDisk:
         return OnDisk(
@@ -145,12 +133,16 @@ def _prepare(
     )
 
 
-def _load_image(stored: Voxels, normalisation: Normalisation, shape: Shape) -> NDArray[np.float16]:
-    values = torch.from_numpy(normalisation.apply(stored[...])).reshape(-1, *stored.shape[-3:])
+def _own_scale(stored: Voxels) -> Normalisation:
+    slices = Volume(stored[...].reshape(-1, *stored.shape[-2:])).sample(SAMPLE_SLICES)
+    return measure(slices) or AS_STORED
+
+
+def _load_image(stored: Voxels, scale: Normalisation, shape: Shape) -> NDArray[np.float16]:
+    values = torch.from_numpy(scale.apply(stored[...])).reshape(-1, *stored.shape[-3:])
     resampler = Resampler(as_shape(stored.shape[-3:]), shape, "cubic")
-    return _half(
-        resampler.read(lambda part: values[part.index], Region.of(shape)).squeeze(0).numpy()
-    )
+    resampled = resampler.read(lambda part: values[part.index], Region.of(shape))
+    return _half(resampled.squeeze(0).numpy())
 
 
 def _merge_twins(examples: Sequence[Example]) -> list[Example]:

@@ -11,7 +11,7 @@ from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, Vector, format_shape
 from tomoloop.io.arrays import Voxels, turned_about_x
 from tomoloop.io.centres import Points, centres_for, inside_volume
-from tomoloop.io.labels import FEATURE, IGNORE, LabelVolume, pair_labels, summarise
+from tomoloop.io.labels import FEATURE, LabelVolume, pair_labels, summarise
 from tomoloop.io.outputs import protect_inputs
 from tomoloop.io.pairing import pair
 from tomoloop.io.project.folder import Project
@@ -23,6 +23,8 @@ from tomoloop.settings.base import flag
 from tomoloop.tasks.segment import boxes
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.tomogram import Tomogram, common_voxel_size, upright, with_true_voxel_size
+
+WITH_A_PROJECT = {"project", "output", "apix", "apix_z", "overwrite"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def extract(settings: ExtractSettings) -> Job[Path]:
     size = settings.size or default_size([tomogram.shape for tomogram in tomograms])
 
     holding: Counter[str] = Counter()
-    total = 0
+    total = empty = 0
     with new_set(settings.output, settings.features, voxel_size) as add:
         for number, (one, tomogram) in enumerate(zip(inputs, tomograms, strict=True)):
             yield from tomogram.resampling_notice()
@@ -69,11 +71,13 @@ def extract(settings: ExtractSettings) -> Job[Path]:
                 regions = yield from _centre(tomogram, centres[number], size, settings.rotate_x)
             for index, region in enumerate(regions):
                 example = boxes.cut(f"{tomogram.volume.name}_{index:04d}", flavours, masks, region)
-                labels = {feature: mask[...] for feature, mask in example.labels.items()}
-                if any((mask != IGNORE).any() for mask in labels.values()):
+                if boxes.is_supervised(example.labels.values()):
                     add(example)
+                    shown = [f for f, mask in example.labels.items() if FEATURE in mask[...]]
+                    holding.update(shown)
                     total += 1
-                    holding.update([f for f, mask in labels.items() if FEATURE in mask] or [""])
+                    if not shown:
+                        empty += 1
                 yield Progress("Extracting", (number + (index + 1) / len(regions)) / len(inputs))
         if missing := [feature for feature in settings.features if not holding[feature]]:
             if not total or len(missing) < len(settings.features) or settings.classes:
@@ -83,18 +87,14 @@ def extract(settings: ExtractSettings) -> Job[Path]:
                 )
             yield Notice("No box holds a feature: use this set only beside others.", warning=True)
     contents = ", ".join(f"{holding[f]} with {f}" for f in settings.features)
-    yield Notice(
-        f"Wrote {total} box{'es' * (total > 1)} of {format_shape(size)} to {settings.output}: "
-        f"{contents}, {holding['']} empty."
-    )
+    written = f"{total} {'boxes' if total > 1 else 'box'} of {format_shape(size)}"
+    yield Notice(f"Wrote {written} to {settings.output}: {contents}, {empty} empty.")
     return settings.output
 
 
 def extract_project(project: Project, settings: ExtractSettings) -> Job[Path]:
     """Write the very boxes that training on the project would use."""
-    if others := sorted(
-        settings.model_fields_set - {"project", "output", "apix", "apix_z", "overwrite"}
-    ):
+    if others := sorted(settings.model_fields_set - WITH_A_PROJECT):
         raise TomoloopError(f"{flag(others[0])} does not go with --project, which says it all.")
     check_output(settings.output, settings.overwrite)
     voxel_size = annotated_voxel_size(project, settings.apix, settings.apix_z)

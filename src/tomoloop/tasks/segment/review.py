@@ -17,7 +17,7 @@ from tomoloop.io.arrays import Converted, Voxels
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
 from tomoloop.io.outputs import refuse_existing
-from tomoloop.io.project.document import TomogramEntry
+from tomoloop.io.project.document import Reference, TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.imports import reference_mask
 from tomoloop.io.segmentations import FULL_SCALE, level, probability
@@ -124,34 +124,10 @@ def summarise(
     summaries = {}
     for feature, path in results.items():
         result, cache = read_volume(path), path.with_name(f".{path.stem}.npz")
-        reference = entry.references.get(feature)
-        changed = reference and project.resolve(reference.file).stat().st_mtime_ns
-        key = repr(
-            (
-                result.stamp,
-                reference and reference.values,
-                reference and reference.ignore_label,
-                changed,
-            )
-        )
+        key = _cache_key(project, result, entry.references.get(feature))
         arrays = _read_cache(cache)
         if arrays.get("key") != key:
-            arrays = {
-                "key": key,
-                "histogram": np.zeros(256, np.int64),
-                "picture": thumbnail(result),
-            }
-            for slab in Region.of(result.shape).slabs():
-                values = result.data[slab.index]
-                lit = values[values > 0]
-                arrays["histogram"] += np.bincount(lit, minlength=256)
-                arrays["histogram"][0] += values.size - lit.size
-                yield Progress(f"Summarising {entry.name}", slab.stop[0] / result.shape[0])
-            if reference:
-                mask = reference_mask(project, entry, feature)
-                arrays["counts"] = yield from compare(
-                    probability(result), mask, TOLERANCE, f"Scoring {entry.name}"
-                )
+            arrays = {"key": key} | (yield from _measure(project, entry, feature, result))
             with staged(cache) as partial, partial.open("wb") as file:
                 np.savez_compressed(file, **arrays)
         score = Score.of(entry.name, feature, arrays["counts"]) if "counts" in arrays else None
@@ -159,14 +135,37 @@ def summarise(
     return summaries
 
 
+def _measure(
+    project: Project, entry: TomogramEntry, feature: str, result: Volume
+) -> Job[dict[str, Any]]:
+    histogram = np.zeros(256, np.int64)
+    for slab in Region.of(result.shape).slabs():
+        values = result.data[slab.index]
+        lit = values[values > 0]
+        histogram += np.bincount(lit, minlength=256)
+        histogram[0] += values.size - lit.size
+        yield Progress(f"Summarising {entry.name}", slab.stop[0] / result.shape[0])
+    arrays: dict[str, Any] = {"histogram": histogram, "picture": thumbnail(result)}
+    if feature in entry.references:
+        mask, label = reference_mask(project, entry, feature), f"Scoring {entry.name}"
+        arrays["counts"] = yield from compare(probability(result), mask, TOLERANCE, label)
+    return arrays
+
+
 def thumbnail(volume: Volume) -> NDArray[np.float32]:
     middle = volume.shape[0] // 2
     plane = np.nan_to_num(volume.data[max(0, middle - 2) : middle + 3].mean(0, np.float32))
-    step = min(*plane.shape, -(-max(plane.shape) // THUMBNAIL))
+    step = min(*plane.shape, math.ceil(max(plane.shape) / THUMBNAIL))
     rows, columns = (n // step for n in plane.shape)
-    return np.asarray(
-        plane[: rows * step, : columns * step].reshape(rows, step, columns, step).mean((1, 3))
-    )
+    cells = plane[: rows * step, : columns * step].reshape(rows, step, columns, step)
+    return np.asarray(cells.mean((1, 3)))
+
+
+def _cache_key(project: Project, result: Volume, reference: Reference | None) -> str:
+    if reference is None:
+        return repr((result.stamp, None, None, None))
+    changed = project.resolve(reference.file).stat().st_mtime_ns
+    return repr((result.stamp, reference.values, reference.ignore_label, changed))
 
 
 def _read_cache(path: Path) -> dict[str, Any]:

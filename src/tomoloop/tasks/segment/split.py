@@ -57,8 +57,8 @@ class Split(Document):
             and not (box.example.place and any(map(box.example.place.shared_with, places)))
         ]
         fresh.sort(key=lambda box: zlib.crc32(f"{seed} {box.key}".encode()))
-        wanted = min(MAX_HELD_OUT, math.ceil(share * len(boxes) - 0.3)) * (len(boxes) >= MIN_BOXES)
-        while fresh and len(validation) < wanted:
+        wanted = min(MAX_HELD_OUT, math.ceil(share * len(boxes) - 0.3))
+        while len(boxes) >= MIN_BOXES and fresh and len(validation) < wanted:
             unseen = [f for f in features if not any(box.voxels_of(f) for box in validation)]
             box = max(fresh, key=lambda box: sum(box.voxels_of(f) > 0 for f in unseen))
             fresh.remove(box)
@@ -79,9 +79,8 @@ class Split(Document):
         wanted = math.ceil(share * len(names) - 1e-9)
         training, validation = list(boxes), list[IndexedExample]()
         known = {box.tomogram for box in boxes if box.key in held}
-        for name in sorted(
-            names, key=lambda n: (n not in known, zlib.crc32(f"{n} {seed}".encode()))
-        ):
+        order = sorted(names, key=lambda n: (n not in known, zlib.crc32(f"{n} {seed}".encode())))
+        for name in order:
             own = [box for box in boxes if box.tomogram == name]
             rest = [box for box in training if box.tomogram != name]
             if (

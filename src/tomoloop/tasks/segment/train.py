@@ -18,6 +18,7 @@ from tomoloop.settings import TrainSettings
 from tomoloop.settings.types import as_feature
 from tomoloop.tasks.cards import new_model
 from tomoloop.tasks.model import Model
+from tomoloop.tasks.segment import normalisation
 from tomoloop.tasks.segment import split as splits
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.segment.examples import Examples, load_examples, typical_shape
@@ -65,7 +66,7 @@ def gather(
     annotations = Annotations(project, features, sets.voxel_size, also=sets.items)
     items = yield from annotations.examples()
     features = list(dict.fromkeys(features + sets.features))
-    normalizations = sets.normalizations | {"global_mad"}
+    normalizations = sets.normalizations | {normalisation.USUAL}
     return Examples(items, features, sets.voxel_size, normalizations), annotations
 
 
@@ -84,7 +85,7 @@ def new_task(
     else:
         model = _new_model(settings, device, parent, examples)
     split = _earlier_split(settings)
-    keys = sorted(str(example.place or example.name) for example in examples.items)
+    keys = sorted(str(example.key) for example in examples.items)
     started_with, split.digest = split.digest, hashlib.sha256(repr(keys).encode()).hexdigest()
     if settings.resume and not settings.project and started_with != split.digest:
         raise TomoloopError(
@@ -117,19 +118,15 @@ def _new_model(
         voxel_size or (1, 1, 1),
         slices[settings.dimensions],
     )
-    normalization: Any = "local" if settings.normalization == "local" else "global_mad"
-    if settings.normalization == "auto" and len(examples.normalizations) == 1:
-        # Our own networks never hold a statistic of the tile unless they are told to.
-        known = {"global_std", "local"} if theirs else {"global_std"}
-        normalization = next(iter(examples.normalizations & known), normalization)
-    described = {"features": features, "normalization": normalization, "exclusive": exclusive}
     return new_model(
         settings,
         device,
         parent,
         data,
         task="segment",
-        **described,
+        features=features,
+        exclusive=exclusive,
+        normalization=normalisation.for_card(settings, examples.normalizations, theirs),
         **ModelCard.keys_for(voxel_size),
     )
 
