@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from tomoloop.engine.batch import BatchResult
 from tomoloop.errors import TomoloopError
+from tomoloop.events import Job, Written
 from tomoloop.io.confusion import SUFFIX, Confusion
+from tomoloop.io.documents import write_table
 from tomoloop.ops.losses import class_weights
 from tomoloop.settings.training import ClassLossSettings
 
@@ -27,12 +30,11 @@ class Scorer:
 
     def tally(self, logits: Tensor, labels: Tensor, training: bool) -> Tensor:
         """Logits are (batch, classes), or (batch, classes, members) for an ensemble."""
-        logits, count = logits.float().view(*logits.shape[:2], -1), len(self.classes)
+        logits, count = _by_member(logits), len(self.classes)
         each = labels[:, None].expand(-1, logits.shape[2])
-        loss = functional.cross_entropy(
-            logits, each, reduction="none", label_smoothing=SMOOTHING
-        ).mean(1)
-        loss = loss * self.weights.to(logits)[labels] + self.penalty * logits.square().mean((1, 2))
+        losses = functional.cross_entropy(logits, each, reduction="none", label_smoothing=SMOOTHING)
+        penalty = self.penalty * logits.square().mean((1, 2))
+        loss = losses.mean(1) * self.weights.to(logits)[labels] + penalty
         counts = (labels * count + probabilities(logits).argmax(1)).bincount(minlength=count**2)
         self._validating = not training
         return torch.cat([loss.sum()[None], counts])
@@ -54,7 +56,11 @@ class Scorer:
 
 
 def probabilities(logits: Tensor) -> Tensor:
-    return logits.float().view(*logits.shape[:2], -1).softmax(1).mean(2)
+    return _by_member(logits).softmax(1).mean(2)
+
+
+def _by_member(logits: Tensor) -> Tensor:
+    return logits.float().view(*logits.shape[:2], -1)
 
 
 def require_classes(labels: Sequence[str], where: object) -> list[str]:
@@ -68,3 +74,13 @@ def prediction_row(
 ) -> dict[str, object]:
     each = {f"p_{name}": p for name, p in zip(classes, chances.tolist(), strict=True)}
     return {"file": str(file), "label": classes[int(chances.argmax())], **each}
+
+
+def write_predictions(
+    table: Path, rows: Sequence[dict[str, object]], result: BatchResult
+) -> Job[None]:
+    """One table for a whole batch, which joins the batch's results."""
+    write_table(table, rows)
+    written = Written(table.name, (table,))
+    result.written.append(written)
+    yield written

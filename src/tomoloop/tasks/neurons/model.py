@@ -40,15 +40,12 @@ class NeuronCard(Document):
 
 
 def fit_scaler(trees: Sequence[Tree], features: Sequence[str], kind: str) -> dict[str, Any]:
-    values = np.concatenate([tree.features for tree in trees])[:, columns_of(features)].astype(
-        float
-    )
+    values = np.concatenate([tree.features[:, columns_of(features)] for tree in trees], dtype=float)
     least, low, median, high, most = np.percentile(values, (0, 25, 50, 75, 100), axis=0)
-    centre, scale = (
-        (median, np.where(high - low > ROUNDING, high - low, most - least))
-        if kind == "robust"
-        else (least, most - least)
-    )
+    if kind == "robust":
+        centre, scale = median, np.where(high - low > ROUNDING, high - low, most - least)
+    else:
+        centre, scale = least, most - least
     return {"centre": centre.tolist(), "scale": np.where(scale > ROUNDING, scale, 1).tolist()}
 
 
@@ -60,19 +57,20 @@ class NeuronModel:
     @classmethod
     def new(cls, card: NeuronCard, own: OwnNetwork | None) -> "NeuronModel":
         if (card.arch == "own") != (own is not None):
+            verb = "is" if own is None else "is not"
             raise TomoloopError(
-                f"{card.title} is {'not ' * bool(own)}a module of your own. In Python, pass "
-                "`network` "
+                f"{card.title} {verb} a module of your own. In Python, pass `network` "
                 "for a model that was trained with one, and only then."
             )
-        make = own if own is not None else _networks()[card.arch]
-        return cls(
-            card, make if isinstance(make, nn.Module) else make(len(card.centre), len(card.classes))
-        )
+        if isinstance(own, nn.Module):
+            return cls(card, own)
+        make = own or _networks()[card.arch]
+        return cls(card, make(len(card.centre), len(card.classes)))
 
     @classmethod
     def load(cls, model: Path, own: OwnNetwork | None = None) -> "NeuronModel":
-        arrays, document = read_arrays(weights := find_weights(model))
+        weights = find_weights(model)
+        arrays, document = read_arrays(weights)
         loaded = cls.new(NeuronCard.parse(document, weights), own)
         try:
             loaded.network.load_state_dict(to_tensors(arrays))
@@ -87,7 +85,7 @@ class NeuronModel:
 
     def batch(self, trees: Sequence[Tree]) -> Any:
         """Edges run both ways, and the root has one to itself."""
-        _networks()
+        _networks()  # Says so if the extra is missing.
         from torch_geometric.data import Batch, Data
 
         graphs, columns = [], columns_of(self.card.features)
@@ -96,29 +94,22 @@ class NeuronModel:
             x = ((tree.features[:, columns] - centre) / scale).clip(-LIMIT, LIMIT)
             edges = np.stack([np.arange(len(x)), tree.parents])
             axon = (tree.features[:, NAMES.index("axon")] > 0) & ("type" in self.card.features)
-            arrays = {
-                "x": x,
-                "edge_index": np.hstack([edges, edges[::-1, 1:]]),
-                "summary": np.hstack([_summary(x[axon]), _summary(x[~axon])], dtype=np.float32)[
-                    None
-                ],
-            }
+            summary = np.hstack([_summary(x[axon]), _summary(x[~axon])], dtype=np.float32)
+            both_ways = np.hstack([edges, edges[::-1, 1:]])
+            arrays = {"x": x, "edge_index": both_ways, "summary": summary[None]}
             graphs.append(Data(**{name: torch.from_numpy(one) for name, one in arrays.items()}))
         return Batch.from_data_list(graphs).to(next(self.network.parameters()).device)
 
     @torch.no_grad()
     def classify(self, tree: Tree) -> NDArray[np.float32]:
-        return (
-            probabilities(self.network.eval()(self.batch([tree.positioned(self.card.absolute)])))[0]
-            .cpu()
-            .numpy()
-        )
+        return probabilities(self.network.eval()(self._alone(tree)))[0].cpu().numpy()
 
     @torch.no_grad()
     def attention(self, tree: Tree) -> NDArray[np.float32]:
-        return np.asarray(
-            self.network.eval().attention(self.batch([tree.positioned(self.card.absolute)])).cpu()
-        )
+        return np.asarray(self.network.eval().attention(self._alone(tree)).cpu())
+
+    def _alone(self, tree: Tree) -> Any:
+        return self.batch([tree.positioned(self.card.absolute)])
 
 
 def _summary(x: NDArray[np.float32]) -> NDArray[np.floating]:

@@ -75,13 +75,13 @@ class NeuronTask(ModelTask):
 def augmented(tree: Tree, rng: np.random.Generator) -> Tree:
     """Mirrored about its soma in x and z, rescaled, and without some tips. y stays as it is, since
     reconstructions have the pia that way."""
-    kept = (np.bincount(tree.parents, minlength=len(tree.parents)) > 0) | (
-        rng.random(len(tree.parents)) > rng.uniform(0, MOST_PRUNED)
-    )
+    count = len(tree.parents)
+    has_children = np.bincount(tree.parents, minlength=count) > 0
+    kept = has_children | (rng.random(count) > rng.uniform(0, MOST_PRUNED))
     features, size = tree.features[kept], rng.normal(0, SIZE_JITTER)
     features[:, SIZES] += size
     features[:, NAMES.index("diameter")] += rng.normal(0, DIAMETER_JITTER)
-    for axis in "xyz" * tree.has_soma:
+    for axis in "xyz" if tree.has_soma else "":
         sign = 1 if axis == "y" or rng.random() < 0.5 else -1
         features[:, NAMES.index(axis)] *= sign * np.exp(size + rng.normal(0, SIZE_JITTER))
         features[:, NAMES.index(f"d{axis}")] *= sign

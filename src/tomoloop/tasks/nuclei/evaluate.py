@@ -3,18 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.io.documents import write_table
-from tomoloop.io.pictures import MASK_SUFFIXES, classes_in, find_masks, find_pictures, read_nuclei
+from tomoloop.io.pictures import MASK_SUFFIXES, classes_in, find_pictures, read_nuclei
 from tomoloop.ops.instances import Matches, compare
 from tomoloop.settings.images import NucleiEvaluateSettings
-
-ENDING = "__instances.tif"
+from tomoloop.tasks.nuclei.files import INSTANCES, TYPES, pair_masks
 
 
 @dataclass(frozen=True)
@@ -40,36 +38,31 @@ class NucleiScores:
 
 
 def evaluate(settings: NucleiEvaluateSettings) -> Job[NucleiScores]:
-    files = [Path(str(f)) for f in find_pictures(settings.prediction) if str(f).endswith(ENDING)]
+    given = map(str, find_pictures(settings.prediction))
+    files = [Path(file) for file in given if file.endswith(INSTANCES)]
     if not (files and settings.instances):
         raise TomoloopError(
-            f"Give --prediction with files named <image>{ENDING}, and the true --instances."
+            f"Give --prediction with files named <image>{INSTANCES}, and the true --instances."
         )
-    stems = [file.with_name(file.name.removesuffix(ENDING)) for file in files]
+    stems = [file.with_name(file.name.removesuffix(INSTANCES)) for file in files]
     images = [stem.with_name(f"{stem.name}.image") for stem in stems]
-    numbered = find_masks(images, settings.instances, "instance mask")
-    typed: Any = (
-        find_masks(images, settings.types, "type mask") if settings.types else [None] * len(files)
-    )
-    yield Notice(f"{files[0]} + {numbered[0]}" + ", and so on." * (len(files) > 1))
+    masks = yield from pair_masks(images, settings, files[0])
     if spare := len(find_pictures(settings.instances, MASK_SUFFIXES)) - len(files):
         yield Notice(f"Images scored: {len(files)}. Masks without a prediction: {spare}.", True)
     overall, by_type, comparable = Matches(), defaultdict[str, Matches](Matches), True
     for number, (file, stem) in enumerate(zip(files, stems, strict=True)):
         yield Progress("Scoring", number / len(files))
-        own = stem.with_name(f"{stem.name}__types.tif")
+        own = stem.with_name(f"{stem.name}{TYPES}")
         found, found_types = read_nuclei(file, own if own.exists() else None, ())
-        true, true_types = read_nuclei(numbered[number], typed[number], found.shape)
+        true, true_types = read_nuclei(*masks[number], found.shape)
         names: list[str] = []
         if true_types is not None and found_types is not None:
-            names = classes_in(own) or settings.type_names(
-                int(max(found_types.max(), true_types.max()))
-            )
+            highest = int(max(found_types.max(), true_types.max()))
+            names = classes_in(own) or settings.type_names(highest)
             true_names = settings.type_names(int(true_types.max()), names)
             comparable &= set(true_names) <= set(names)
-            true_types = np.array(
-                [0, *(names.index(n) + 1 if n in names else 0 for n in true_names)]
-            )[true_types]
+            values = [names.index(name) + 1 if name in names else 0 for name in true_names]
+            true_types = np.array([0, *values])[true_types]
         matches = compare(true, found, true_types, found_types)
         overall += matches.pop(0)
         for kind, one in matches.items():

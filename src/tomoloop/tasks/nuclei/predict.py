@@ -1,7 +1,6 @@
 """Images to instances and types of nuclei."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ from tomoloop.ops.orient import Orientation
 from tomoloop.settings import ReadSettings
 from tomoloop.settings.images import NucleiPredictSettings
 from tomoloop.tasks.model import Model
+from tomoloop.tasks.nuclei.files import result_paths
 from tomoloop.tasks.nuclei.task import FLOW_SCALE
 from tomoloop.tasks.tomogram import Tomogram
 
@@ -63,9 +63,8 @@ class Finder:
             vectors[region.index] = values[:2].cpu()
             types[region.index] = ((values[3:].max(0).indices + 1) * (values[2] > 0.5)).cpu()
 
-        yield from self.predictor.run(
-            self.model.view(Tomogram(picture, ReadSettings())), store, picture.name
-        )
+        image = self.model.view(Tomogram(picture, ReadSettings()))
+        yield from self.predictor.run(image, store, picture.name)
         (numbers,) = flows.follow(vectors.transpose(0, 1), types > 0, self.min_area)
         kinds = instances.majority(numbers, types[0].numpy()).astype(np.uint8)
         return Nuclei(numbers, kinds[numbers], self.model.card.features)
@@ -74,12 +73,6 @@ class Finder:
 def _finish(output: Tensor, orientation: Orientation) -> Tensor:
     vectors = flows.turned_back(output[:, :2] / FLOW_SCALE, orientation)
     return torch.cat([vectors, output[:, 2:3].sigmoid(), output[:, 3:]], dim=1)
-
-
-def result_paths(folder: Path, name: str) -> tuple[Path, ...]:
-    return tuple(
-        folder / f"{name}__{ending}" for ending in ("instances.tif", "types.tif", "nuclei.csv")
-    )
 
 
 def predict(settings: NucleiPredictSettings) -> Job[BatchResult]:
@@ -95,9 +88,9 @@ def predict(settings: NucleiPredictSettings) -> Job[BatchResult]:
 
     def work(source: Source) -> Job[Written]:
         numbered, typed, table = paths = result_paths(settings.output, name_of(source))
-        # The table is written last, so masks without one are from a run that was cut short.
         picture = read_picture(source)
         made = stamp(digest, (picture.fingerprint(), settings.tta, finder.min_area))
+        # The table is written last, so masks without one are from a run that was cut short.
         if not existing.is_due(table, made, lambda _: stamp_in(numbered)):
             return Written(picture.name, paths, skipped=True)
         found = yield from finder.find(picture)

@@ -1,7 +1,6 @@
 """Nuclei as a task of the training loop."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,37 +10,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from tomoloop.engine.devices import Device
-from tomoloop.engine.tiling import tiles
 from tomoloop.geometry import Region, as_shape
 from tomoloop.io.labels import IGNORE
 from tomoloop.ops import flows, instances, losses
 from tomoloop.ops.augment import Dice, augment
 from tomoloop.settings.images import NucleiSettings
+from tomoloop.tasks.groups import thinned
 from tomoloop.tasks.model import Model
+from tomoloop.tasks.nuclei.slides import OUTSIDE, Slide
 from tomoloop.tasks.training import Batch, NetworkTask
 from tomoloop.tasks.workbench.pictures import Patch
 
 FLOW_SCALE = 5.0  # the length of a predicted flow
-OUTSIDE = -1
 VALIDATION_EDGE, VALIDATION_PATCHES = 256, 32
 COLUMNS = losses.SQUARED_LOGITS + 1
-
-
-@dataclass(frozen=True, eq=False)
-class Slide:
-    name: str
-    image: NDArray[np.float16]
-    """(channels, 1, y, x), normalised."""
-    masks: NDArray[np.int32]
-    """(2, 1, y, x): instances, and types from 1, where 0 in a nucleus is unknown."""
-    in_colour: bool
-
-    def read(self, region: Region, scored: Region | None = None) -> tuple[Tensor, Tensor]:
-        inside = region & Region.of(self.image.shape[1:])
-        labelled = inside & (scored or inside)
-        image = inside.pad(self.image[inside.index], region)
-        masks = labelled.pad(self.masks[labelled.index], region, OUTSIDE)
-        return torch.from_numpy(image).float(), torch.from_numpy(masks)
 
 
 class NucleiTask(NetworkTask):
@@ -62,27 +44,23 @@ class NucleiTask(NetworkTask):
     ) -> None:
         super().__init__(model, settings, device)
         self.slides, self.types = training, model.card.features
-        self.typical_shape = as_shape(np.median([one.image.shape[1:] for one in training], axis=0))
-        self._chances = np.divide(areas := [one.masks.size for one in training], sum(areas))
+        self.typical_shape = as_shape(np.median([one.shape for one in training], axis=0))
+        areas = [one.masks.size for one in training]
+        self._chances = np.divide(areas, sum(areas))
         self._nuclei = losses.Loss(settings.model_copy(update={"class_weights": {}}), ["nucleus"])
         self._types = losses.Loss(settings, self.types, exclusive=True)
         edge = (1, VALIDATION_EDGE, VALIDATION_EDGE)
-        parts = [
-            (one, part)
-            for one in validation
-            for part in tiles(Region.of(one.image.shape[1:]), edge)
-        ]
-        self._held_out = parts[:: -(-len(parts) // VALIDATION_PATCHES) or 1]
+        parts = [(one, part) for one in validation for part in Region.of(one.shape).tiles(edge)]
+        self._held_out = thinned(parts, VALIDATION_PATCHES)
 
     def training_batch(self, rngs: Sequence[np.random.Generator]) -> Batch:
         chosen = [self.slides[rng.choice(len(self.slides), p=self._chances)] for rng in rngs]
-        crops = []
+        crops, size = [], self.model.card.crop
+        # Edges would be seen seldom if the crop had to lie inside from the start.
+        margin = np.multiply(size, 0.3)
         for slide, rng in zip(chosen, rngs, strict=True):
-            shape = as_shape(slide.image.shape[1:])
-            # Edges would be seen seldom if the crop had to lie inside from the start.
-            margin = np.multiply(self.model.card.crop, 0.3)
-            centre = margin + rng.random(3) * (shape - 2 * margin)
-            crops.append(slide.read(Region.around(centre, self.model.card.crop).moved_into(shape)))
+            centre = margin + rng.random(3) * (slide.shape - 2 * margin)
+            crops.append(slide.read(Region.around(centre, size).moved_into(slide.shape)))
         images, masks = (self.device.upload(torch.stack(part)) for part in zip(*crops, strict=True))
         dice = Dice(self.settings, rngs)
         images, masks = augment(images, masks, self.settings, dice, planar=True, outside=OUTSIDE)
@@ -90,12 +68,9 @@ class NucleiTask(NetworkTask):
 
     def validation_batches(self) -> Iterator[Batch]:
         for slide, part in self._held_out:
-            size = (
-                Region.of(as_shape(np.maximum(part.shape, self.model.card.crop)))
-                .aligned(self.network.multiple)
-                .shape
-            )
-            region = Region.of(size, part.start).moved_into(as_shape(slide.image.shape[1:]))
+            least = as_shape(np.maximum(part.shape, self.model.card.crop))
+            size = Region.of(least).aligned(self.network.multiple).shape
+            region = Region.of(size, part.start).moved_into(slide.shape)
             image, masks = (one[None].to(self.device.handle) for one in slide.read(region, part))
             yield Batch(image, masks, [slide.name])
 
@@ -135,24 +110,15 @@ class NucleiTask(NetworkTask):
         images, masks, sources = batch.first(predicted)
         found: Any = [()] * len(sources)
         if predicted:
-            found = (
-                (losses.probabilities(self.infer(images)[:, 3:], True) > 0.4).byte().cpu().numpy()
-            )
-        return [
-            Patch(
-                source,
-                image,
-                dict(zip(self.types, target, strict=True)),
-                dict(zip(self.types, one, strict=False)),
-            )
-            for source, image, target, one in zip(
-                sources,
-                images.cpu().numpy(),
-                self._labels(masks)[1].cpu().numpy(),
-                found,
-                strict=True,
-            )
-        ]
+            chances = losses.probabilities(self.infer(images)[:, 3:], exclusive=True)
+            found = (chances > 0.4).byte().cpu().numpy()
+
+        def by_type(layers: Any) -> dict[str, Any]:
+            return dict(zip(self.types, layers, strict=False))
+
+        targets = self._labels(masks)[1].cpu().numpy()
+        rows = zip(sources, images.cpu().numpy(), targets, found, strict=True)
+        return [Patch(name, image, by_type(true), by_type(one)) for name, image, true, one in rows]
 
     def _follow(self, output: Tensor, known: Tensor) -> NDArray[np.int32]:
         return flows.follow(

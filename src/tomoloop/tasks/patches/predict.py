@@ -1,5 +1,6 @@
 """A class for each patch, or a map of classes over a larger image."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,6 @@ from tomoloop.engine.batch import BatchResult, for_each
 from tomoloop.engine.devices import Device, choose_device
 from tomoloop.events import Job, Progress, Written
 from tomoloop.io.confusion import Confusion
-from tomoloop.io.documents import write_table
 from tomoloop.io.models import ModelCard
 from tomoloop.io.outputs import Existing, protect_inputs, require_room_for
 from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
@@ -21,7 +21,7 @@ from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source, name_of, require_distinct_names
 from tomoloop.networks.layers import for_prediction
 from tomoloop.settings.images import PatchEvaluateSettings, PatchPredictSettings
-from tomoloop.tasks.classification import prediction_row, probabilities
+from tomoloop.tasks.classification import prediction_row, probabilities, write_predictions
 from tomoloop.tasks.model import Model
 from tomoloop.tasks.patches.reading import find_labelled, pixels, prepared
 
@@ -38,10 +38,8 @@ class PatchClassifier:
 
     @classmethod
     def load(cls, settings: PatchPredictSettings | PatchEvaluateSettings) -> Job["PatchClassifier"]:
-        model, device = (
-            (yield from Model.load(settings.model, "patches")),
-            choose_device(settings.gpu),
-        )
+        model = yield from Model.load(settings.model, "patches")
+        device = choose_device(settings.gpu)
         return cls(model.card, device.place(for_prediction(model.network)), device, model.digest())
 
     def is_large(self, picture: Volume) -> bool:
@@ -55,10 +53,7 @@ class PatchClassifier:
         image = pixels(picture, self.card)
         size = np.minimum(self.card.patch_size or 0, picture.shape)[1:]
         rows, columns = (
-            np.linspace(0, n - edge, int(np.ceil((n - edge) / max(1, edge * (1 - overlap)))) + 1)
-            .round()
-            .astype(int)
-            for n, edge in zip(picture.shape[1:], size, strict=True)
+            _starts(n, edge, overlap) for n, edge in zip(picture.shape[1:], size, strict=True)
         )
         windows = [image[:, y : y + size[0], x : x + size[1]] for y in rows for x in columns]
         found = []
@@ -77,13 +72,17 @@ class PatchClassifier:
         return probabilities(self.network(inputs)).cpu().numpy()
 
 
+def _starts(length: int, edge: int, overlap: float) -> NDArray[np.int64]:
+    """Of evenly spaced patches along one axis, from one end to the other."""
+    steps = math.ceil((length - edge) / max(1, edge * (1 - overlap)))
+    return np.linspace(0, length - edge, steps + 1).round().astype(int)
+
+
 def predict(settings: PatchPredictSettings) -> Job[BatchResult]:
     sources, table = find_pictures(settings.data), settings.output / TABLE
-    classifier, rows, mapped = (
-        (yield from PatchClassifier.load(settings)),
-        list[Any](),
-        list[Source](),
-    )
+    classifier = yield from PatchClassifier.load(settings)
+    rows: list[dict[str, object]] = []
+    mapped: list[Source] = []
     classes = classifier.card.features
 
     def work(source: Source) -> Job[Written]:
@@ -102,14 +101,13 @@ def predict(settings: PatchPredictSettings) -> Job[BatchResult]:
     result = yield from for_each(sources, name_of, work)
     if rows:
         require_room_for(table, settings.overwrite)
-        write_table(table, rows)
-        result.written.append(Written(TABLE, (table,)))
-        yield result.written[-1]
+        yield from write_predictions(table, rows, result)
     return result
 
 
 def evaluate(settings: PatchEvaluateSettings) -> Job[Confusion]:
-    labelled, classifier = find_labelled(settings.data), (yield from PatchClassifier.load(settings))
+    labelled = find_labelled(settings.data)
+    classifier = yield from PatchClassifier.load(settings)
     classes, found = classifier.card.features, list[str]()
     for source, _ in labelled:
         yield Progress("Classifying", len(found) / len(labelled))

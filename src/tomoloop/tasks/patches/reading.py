@@ -35,12 +35,11 @@ def pixels(picture: Volume, card: ModelCard) -> Tensor:
     if len(channels) != card.channels or (picture.channels and picture.in_colour != card.in_colour):
         kind = "RGB images" if card.in_colour else f"{card.channels} channels"
         raise TomoloopError(
-            f"{card.title} takes {kind}, which {picture} does not have. Give images like its "
-            "others."
+            f"{card.title} takes {kind}, which {picture} does not have. "
+            "Give images like its others."
         )
-    return torch.from_numpy(np.stack([one[0] for one in channels], dtype=np.float32)).nan_to_num_(
-        0, 0, 0
-    )
+    values = np.stack([channel[0] for channel in channels], dtype=np.float32)
+    return torch.from_numpy(values).nan_to_num_(0, 0, 0)
 
 
 def prepared(patches: Tensor, card: ModelCard) -> Tensor:
