@@ -51,8 +51,7 @@ def _require_the_parents_design(settings: Any, card: ModelCard, data: plan.Data)
     if data.channels != card.channels:
         raise TomoloopError(
             f"{settings.weights} takes {card.channels} channels, and the data have "
-            f"{data.channels}. "
-            "Leave out --weights."
+            f"{data.channels}. Leave out --weights."
         )
     spec = card.network
     levels, slices = getattr(spec, "levels", ()), getattr(spec, "slices", None)

@@ -19,14 +19,11 @@ SHAPE = (96, 256, 256)
 def create_sample_project(folder: Path, labelled: bool, shape: Shape = SHAPE) -> Job[Path]:
     """Both get their exact labels as a reference. If `labelled`, the first is annotated too.
     If not, the only feature to start with is membrane."""
+    features = list(CLASSES.values()) if labelled else ["membrane"]
     with staged(folder) as partial:
         project = Project.edit(partial)
         try:
-            project.update(
-                edits.with_features(
-                    project.document, list(CLASSES.values())[: None if labelled else 1]
-                )
-            )
+            project.update(edits.with_features(project.document, features))
             for seed, name in enumerate(NAMES):
                 yield Progress("Simulating tomograms", seed / len(NAMES))
                 yield from _add(project, name, seed, shape, annotate=labelled and seed == 0)

@@ -61,7 +61,9 @@ def find_batch_size(trainer: Trainer[Any], bytes_per_crop: int) -> Job[BatchRepo
         yield Progress(f"Timing batches of {size}", len(timings) / 8)
         task.batch_size = size
         # Short of memory, a CPU process is killed rather than told.
-        if 2 * size * bytes_per_crop > task.device.free_memory() or not (seconds := _time(trainer)):
+        may_fit = 2 * size * bytes_per_crop <= task.device.free_memory()
+        seconds = _time(trainer) if may_fit else None
+        if not seconds:
             ended_by = f"Batches of {size} do not fit in memory."
             break
         timings.append(_timing(task, seconds))
@@ -83,7 +85,8 @@ def _time(trainer: Trainer[Any]) -> float | None:
         trainer.update(trainer.batch_at(0), 0)
         started, steps = time.perf_counter(), 0
         while steps < 2 or time.perf_counter() - started < SECONDS:
-            trainer.update(trainer.batch_at(steps := steps + 1), 0)
+            steps += 1
+            trainer.update(trainer.batch_at(steps), 0)
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
             return None

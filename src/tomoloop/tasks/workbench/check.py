@@ -29,15 +29,14 @@ class NetworkReport:
 
     @property
     def summary(self) -> str:
-        return "\n".join(
-            [
-                f"{len(self.layers)} layers with {self.parameters:,} parameters.",
-                f"Receptive field: {self.receptive_field}.",
-                f"A step takes about {self.memory / 2**30:.2f} of {self.free_memory / 2**30:.1f} "
-                "GB free.",
-                *(self.problems or ["The crop fits the network, the data and the memory."]),
-            ]
-        )
+        needed, free = self.memory / 2**30, self.free_memory / 2**30
+        facts = [
+            f"{len(self.layers)} layers with {self.parameters:,} parameters.",
+            f"Receptive field: {self.receptive_field}.",
+            f"A step takes about {needed:.2f} of {free:.1f} GB free.",
+        ]
+        verdict = self.problems or ["The crop fits the network, the data and the memory."]
+        return "\n".join(facts + verdict)
 
     def __str__(self) -> str:
         width = max(len(name) for name, *_ in self.layers)
@@ -69,7 +68,9 @@ def measure(task: Any, device: torch.device, *inputs: Any) -> NetworkReport:
     values = sum(t.numel() for t in kept.values() if not isinstance(t, nn.Parameter))
     per_crop, free = values * task.device.training_dtype.itemsize // 2, task.device.free_memory()
     memory = per_crop * task.batch_size + 4 * WEIGHT_COPIES * parameters
-    problems = ["That does not fit. Choose a smaller --batch-size or --size."] * (memory > free)
+    problems = (
+        ["That does not fit. Choose a smaller --batch-size or --size."] if memory > free else []
+    )
     return NetworkReport(layers, parameters, "all of its input", per_crop, memory, free, problems)
 
 
@@ -80,7 +81,8 @@ def check(task: Any) -> NetworkReport:
         task, nowhere, torch.empty(2, card.channels, *card.crop, device=nowhere), task.scored
     )
     crop, problems = format_shape(card.crop), list(report.problems)
-    if (asked := task.settings.size) and asked[card.planar :] != card.crop[card.planar :]:
+    asked, axes = task.settings.size, slice(1 if card.planar else 0, None)
+    if asked and asked[axes] != card.crop[axes]:
         problems.append(f"The network cannot take {format_shape(asked)}, so crops are {crop}.")
     if any(c > n for c, n in zip(card.crop, task.typical_shape, strict=True)):
         size = format_shape(task.typical_shape)
@@ -98,4 +100,5 @@ def _receptive_field(task: Any) -> str:
         output = task.network(crop, Region.around(np.floor_divide(card.crop, 2), (1, 1, 1)))
     reached = torch.autograd.grad(output.sum(), crop)[0].abs().sum((0, 1)).nonzero()
     extent = as_shape(reached.amax(0) - reached.amin(0) + 1)
-    return f"{format_shape(extent)} voxels" + " or more: the whole crop" * (extent == card.crop)
+    more = " or more: the whole crop" if extent == card.crop else ""
+    return f"{format_shape(extent)} voxels{more}"

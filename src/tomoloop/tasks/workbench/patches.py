@@ -17,10 +17,9 @@ def training_patches(trainer: Trainer[Any], count: int) -> Job[list[Patch]]:
     """The very ones that the run starts with."""
     task: Any = trainer.task
     patches: list[Patch] = []
-    for step in itertools.count():
-        if len(patches) >= count:
-            break
-        patches += task.patches(trainer.batch_at(step))
+    steps = itertools.count()
+    while len(patches) < count:
+        patches += task.patches(trainer.batch_at(next(steps)))
         yield Progress("Drawing crops", min(1, len(patches) / count))
     return patches[:count]
 

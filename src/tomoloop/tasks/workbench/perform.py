@@ -22,7 +22,7 @@ def perform(
         return (yield from trainer.run(stop))
     if world_size() > 1:
         raise TomoloopError("Only training is shared among processes. Run this without torchrun.")
-    with closing(job := _use(trainer, tools)):
+    with closing(_use(trainer, tools)) as job:
         try:
             while not (stop and stop.is_set()):
                 yield next(job)
@@ -42,7 +42,8 @@ def _use(trainer: Trainer[Any], tools: ToolSettings) -> Job[Any]:
         found = yield from patches.validation_patches(trainer)
         result = yield from patches.export(found, folder / "validation", voxel_size)
     if tools.check:
-        yield Notice(str(result := task.check()))
+        result = task.check()
+        yield Notice(str(result))
     if tools.find_batch_size:
         result = yield from find_batch_size(trainer, task.check().bytes_per_crop)
         yield Notice(str(result))

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from io import BytesIO
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ImageColor
 
 from tomoloop.io.labels import FEATURE, IGNORE
 from tomoloop.io.project.edits import COLOURS
@@ -63,8 +65,8 @@ def _over(image: NDArray[np.floating], layers: Layers, z: int) -> NDArray[np.flo
     if planes.dtype != np.uint8:
         return _shaded(planes)
     result = image * np.where((planes == IGNORE).all(0), 0.35, 1)[..., None]
-    for number, plane in enumerate(planes):
-        colour = np.array(list(bytes.fromhex(COLOURS[number % len(COLOURS)][1:])))
+    for plane, name in zip(planes, cycle(COLOURS)):
+        colour = np.array(ImageColor.getrgb(name))
         result[plane == FEATURE] = 0.3 * result[plane == FEATURE] + 0.7 * colour
     return result
 
@@ -86,7 +88,8 @@ def collage(patches: Sequence[Patch]) -> bytes:
         axes.set_title(patch.source[-36:] + share, fontsize=8, parse_math=False)
         axes.set_axis_off()
     if names := [" " + name.replace("$", r"\$") for name in shown[0].labels]:
-        keys = [Rectangle((0, 0), 1, 1, color=COLOURS[n % len(COLOURS)]) for n in range(len(names))]
+        keys = [Rectangle((0, 0), 1, 1, color=one) for one in islice(cycle(COLOURS), len(names))]
         figure.legend(keys, names, loc="outside lower center", ncols=6, fontsize=8, frameon=False)
-    figure.savefig(file := BytesIO(), format="png", dpi=100)
+    file = BytesIO()
+    figure.savefig(file, format="png", dpi=100)
     return file.getvalue()
