@@ -1,5 +1,7 @@
 """How the viewer responds: xvfb-run -a -s "-screen 0 1600x1000x24" python benchmarks/viewer.py"""
 
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,6 +18,21 @@ from tomoloop.simulate import Simulation
 
 LARGE = (500, 1024, 1024)
 PULSE_MS = 10
+# For a new process that has loaded only napari. `repaint` returns once all is drawn.
+OPENING = """
+import time, napari
+from qtpy.QtTest import QTest
+viewer = napari.Viewer()
+viewer.window.resize(1500, 860)
+QTest.qWait(1000)
+clicked = time.perf_counter()
+_, panel = viewer.window.add_plugin_dock_widget("tomoloop", "All steps")
+while not (panel.isVisible() and panel.hint.text()):
+    QTest.qWait(1)
+panel.repaint()
+print(time.perf_counter() - clicked)
+viewer.close()
+"""
 
 
 def spin(done: Callable[[], object], limit: float = 300) -> list[float]:
@@ -86,7 +103,14 @@ def train(panel: Any, simulation: Simulation, what: str, minutes: float) -> None
     report(f"throughput lost to plots and previews, {what}", cost, "≤ 5%")
 
 
+def report_opening() -> None:
+    seconds = [float(subprocess.check_output([sys.executable, "-c", OPENING])) for _ in range(3)]
+    measured = f"{np.median(seconds):.2f} s (longest of three {max(seconds):.2f} s)"
+    report("from the click in a fresh napari to the painted panel", measured, "≤ 1 s")
+
+
 def main() -> None:
+    report_opening()
     work, simulation = fresh("viewer"), tomoloop.simulate_tomogram(seed=TRAINING_SEED)
     large = write_repeated(work / "large.mrc", simulation.tomogram, LARGE)
     project = new_project(work / "project", {"small": simulation}, ["membrane"])

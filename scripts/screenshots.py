@@ -53,7 +53,7 @@ def main(folder: Path) -> None:
     viewer.reset_view()
     panel.status.log.clear()
     shoot("annotating", "Annotate")
-    panel.pages["Train"].budget.set_values({"minutes": 0.6})
+    panel.show_page("Train").budget.set_values({"minutes": 0.6})
     panel.pages["Train"].train.click()
     wait(lambda: workspace.training.step and workspace.training.step.fraction > 0.8)
     shoot("training", "Train")

@@ -3,15 +3,12 @@
 from typing import Any
 
 import numpy as np
-from napari.layers import Image, Labels
+import scipy  # It loads ndimage at first use.
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from tomoloop.geometry import Region, Vector, as_shape
 from tomoloop.io.arrays import Computed, Voxels
-from tomoloop.io.project.edits import COLOURS
-from tomoloop.io.volume import Volume
 
 CLEAR = (0, 0, 0, 0)
 POINT_LOOK: dict[str, Any] = {
@@ -52,7 +49,7 @@ def limits_of(sample: NDArray[Any]) -> tuple[float, float]:
 def projection(data: Voxels) -> str:
     """In 3D, the extreme along each ray on the side where the features lie."""
     middle = np.nan_to_num(np.asarray(data[data.shape[0] // 2][:512, :512], np.float32))
-    low, median, high = np.percentile(ndimage.uniform_filter(middle, 3), (0.5, 50, 99.5))
+    low, median, high = np.percentile(scipy.ndimage.uniform_filter(middle, 3), (0.5, 50, 99.5))
     return "mip" if high - median > median - low else "minip"
 
 
@@ -71,7 +68,7 @@ def smoothed(data: Voxels, sigma: float) -> Voxels:
         weights = np.exp(-0.5 * (distance / sigma) ** 2, dtype=np.float32)
         plane = np.average(np.asarray(data[window.index], np.float32), axis, weights)
         return np.expand_dims(
-            ndimage.gaussian_filter(np.nan_to_num(plane), sigma, truncate=2.5), axis
+            scipy.ndimage.gaussian_filter(np.nan_to_num(plane), sigma, truncate=2.5), axis
         )
 
     return Computed(as_shape(data.shape), np.float32, read)
@@ -92,20 +89,3 @@ def label_colours(colours: dict[int, str]) -> DirectLabelColormap:
 def show_nearby_points(viewer: Any, layer: Any) -> None:
     """A point shows only within the slice's thickness. Our images and labels ignore that."""
     viewer.dims.thickness = (*viewer.dims.thickness[:-3], *(POINT_LOOK["size"] * layer.scale))
-
-
-def picture_layer(picture: Volume, **options: Any) -> Any:
-    options = {"name": picture.name} | options
-    if picture.in_colour:
-        return Image(
-            np.stack([channel[0] for channel in picture.channels], -1).astype(np.uint8),
-            rgb=True,
-            **options,
-        )
-    return Image(np.asarray(picture.data[0]), **options)
-
-
-def class_layer(mask: Any, name: str, **options: Any) -> Any:
-    """A class has the same colour in every image."""
-    colours = {value: COLOURS[(value - 1) % len(COLOURS)] for value in range(1, 256)}
-    return Labels(mask, name=name, colormap=label_colours(colours), opacity=0.45, **options)

@@ -1,37 +1,30 @@
 """The docks that napari offers: one with every step, and one for each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from qtpy import QtWidgets as qt
 from qtpy.QtCore import QSize, Qt
 
-from tomoloop.gui.pages.annotate import AnnotatePage
-from tomoloop.gui.pages.data import DataPage
-from tomoloop.gui.pages.denoise import DenoisePage
-from tomoloop.gui.pages.neurons import NeuronTabs
-from tomoloop.gui.pages.nuclei import NucleiTabs
-from tomoloop.gui.pages.patches import PatchTabs
-from tomoloop.gui.pages.predict import PredictPage
-from tomoloop.gui.pages.review import ReviewPage
-from tomoloop.gui.pages.train import TrainPage
 from tomoloop.gui.status import Status
-from tomoloop.gui.widgets import Text, row
+from tomoloop.gui.widgets import Text, row, stack
 from tomoloop.gui.workspace import Workspace
 
-PAGES: dict[str, Callable[[Workspace], qt.QWidget]] = {
-    "Data": DataPage,
-    "Denoise": DenoisePage,
-    "Annotate": AnnotatePage,
-    "Train": TrainPage,
-    "Predict": PredictPage,
-    "Review": ReviewPage,
+# By name, since importing and building every page takes over a second.
+PAGES = {
+    "Data": "data:DataPage",
+    "Denoise": "denoise:DenoisePage",
+    "Annotate": "annotate:AnnotatePage",
+    "Train": "train:TrainPage",
+    "Predict": "predict:PredictPage",
+    "Review": "review:ReviewPage",
 }
-OTHER_TASKS: dict[str, Callable[[Workspace], qt.QWidget]] = {
-    "Nuclei": NucleiTabs,
-    "Patches": PatchTabs,
-    "Neurons": NeuronTabs,
+OTHER_TASKS = {
+    "Nuclei": "nuclei:NucleiTabs",
+    "Patches": "patches:PatchTabs",
+    "Neurons": "neurons:NeuronTabs",
 }
 STYLE = """
 QPushButton[main="true"]:enabled { background: #1f6fc5; color: white; font-weight: bold; }
@@ -57,14 +50,19 @@ class Dock(qt.QWidget):
     def sizeHint(self) -> QSize:
         return QSize(410, 760)
 
+    def build(self, name: str) -> Any:
+        return resolve_name(f"tomoloop.gui.pages.{(PAGES | OTHER_TASKS)[name]}")(self.workspace)
+
 
 class Panel(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.pages: dict[str, Any] = {name: page(self.workspace) for name, page in PAGES.items()}
+        self.pages: dict[str, Any] = {}
+        """Those that have been shown."""
         self.tabs = qt.QTabWidget()
-        for name, page in self.pages.items():
-            self.tabs.addTab(page, name)
+        self.tabs.currentChanged.connect(self._fill_tab)
+        for name in PAGES:
+            self.tabs.addTab(stack(), name)
         self.hint = Text(style="font-weight: bold;")
         self.hint.setMinimumHeight(2 * self.fontMetrics().lineSpacing() + 4)
         self.go = qt.QPushButton(toolTip="Go to the page for the next step.")
@@ -80,8 +78,13 @@ class Panel(Dock):
         self._go()
 
     def show_page(self, name: str) -> Any:
-        self.tabs.setCurrentWidget(self.pages[name])
+        self.tabs.setCurrentIndex(list(PAGES).index(name))
         return self.pages[name]
+
+    def _fill_tab(self, index: int) -> None:
+        if (name := list(PAGES)[index]) not in self.pages:
+            self.pages[name] = self.build(name)
+            self.tabs.widget(index).layout().addWidget(self.pages[name])
 
     def _go(self) -> None:
         self.show_page(self.workspace.next_step()[0])
@@ -90,7 +93,7 @@ class Panel(Dock):
         page, text = self.workspace.next_step()
         self.hint.say(text)
         self.go.setText(f"{page} ›")
-        self.go.setVisible(self.tabs.currentWidget() is not self.pages[page])
+        self.go.setVisible(self.tabs.tabText(self.tabs.currentIndex()) != page)
 
 
 class StepDock(Dock):
@@ -98,7 +101,7 @@ class StepDock(Dock):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.page = (PAGES | OTHER_TASKS)[self.step](self.workspace)
+        self.page = self.build(self.step)
         self.column.insertWidget(0, self.page, 1)
 
 

@@ -15,6 +15,7 @@ from tomoloop.gui.layers import remove_layer
 from tomoloop.gui.scene import Scene
 from tomoloop.gui.state import State
 from tomoloop.io.project import edits, imports
+from tomoloop.io.project.document import BoxKind
 from tomoloop.io.project.folder import Project, default_folder, is_project
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source, find_volumes, name_of, read_volume, write_volume
@@ -67,14 +68,9 @@ class Importer:
         turned = project.volume(entry).turned_about_x()
         self.add_tomograms([Volume(turned.data, turned.voxel_size, f"{entry.name}_rotx")])
 
-    def other_layers(self) -> list[Any]:
-        """Volumes that were opened through napari itself."""
-        layers = (one for one in self.scene.viewer.layers if isinstance(one, Image | Labels))
-        return [one for one in layers if one.ndim == 3 and not self.scene.owns(one)]
-
     def add_layers(self) -> None:
         """Images become tomograms. Labels on one's grid follow it; the sample's are imported."""
-        layers = self.other_layers()
+        layers = self.scene.other_layers()
         images = [layer for layer in layers if isinstance(layer, Image)]
         if not images:
             raise TomoloopError("No 3D image is open. For a Labels layer, use “Labels…”.")
@@ -152,6 +148,26 @@ class Importer:
         self.state.start_task(
             Work("Reading labels", lambda: imports.find_labels(project, settings, entry), checked)
         )
+
+    def add_boxes(self, files: Sequence[Path], like: tuple[BoxKind, Sequence[str], int]) -> None:
+        project, entry = self.state.current()
+        self.state.update(edits.with_box_lists(project, files, entry, like))
+        self.state.say(f"Added {like[0]} boxes. Paint all of {', '.join(like[1])} in each.")
+
+    def add_flavour(self, name: str, files: Sequence[Path]) -> None:
+        project, entry = self.state.current()
+        document = edits.with_flavour(project, name, files, entry)
+        self.state.flavour = name
+        self.state.update(document)
+
+    def add_set(self, folder: Path) -> None:
+        self.state.update(edits.with_training_sets(self.state.current()[0], [folder]))
+
+    def relink(self, folder: Path) -> None:
+        project, _ = self.state.current()
+        self.state.update(edits.relinked(project, folder))
+        if missing := [Path(link.relative).name for link in project.missing()]:
+            self.state.say(f"Not found, or found twice: {', '.join(missing)}", warning=True)
 
     def export_set(self, folder: Path) -> None:
         project, _ = self.state.current()

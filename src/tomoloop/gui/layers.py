@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from napari.layers import Layer
+from napari.layers import Image, Labels, Layer
 from numpy.typing import NDArray
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Region
-from tomoloop.gui.display import (
-    placement,
-)
+from tomoloop.gui.display import placement
 from tomoloop.io.arrays import Computed
 from tomoloop.io.volume import Volume
 
@@ -51,8 +49,10 @@ class Layers:
         layer = self._layers.get((role, feature))
         return layer if layer is not None and layer in self.viewer.layers else None
 
-    def owns(self, layer: Layer) -> bool:
-        return any(layer is own for own in self._layers.values())
+    def other_layers(self) -> list[Any]:
+        """Volumes that were opened through napari itself."""
+        volumes = (one for one in self.viewer.layers if isinstance(one, Image | Labels))
+        return [one for one in volumes if one.ndim == 3 and one not in self._layers.values()]
 
     def show(
         self, role: str, make: Callable[..., Layer], data: Any, feature: str = "", **options: Any

@@ -8,7 +8,7 @@ from napari.layers import Labels
 from qtpy.QtCore import QTimer
 
 from tomoloop.errors import TomoloopError
-from tomoloop.gui.display import class_layer, picture_layer
+from tomoloop.gui.pictures import class_layer, picture_layer
 from tomoloop.gui.standalone import Standalone
 from tomoloop.io import pictures
 from tomoloop.io.atomic import write_text
@@ -37,6 +37,7 @@ class NucleiPainter:
         self._saved: Any = None
         self._timer = QTimer(self.state, interval=SAVE_MS)
         self._timer.timeout.connect(lambda: self.state.attempt(self.save))
+        self.state.savers.append(self.save)
 
     @property
     def painting(self) -> bool:

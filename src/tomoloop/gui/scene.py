@@ -7,7 +7,6 @@ from napari.layers import Image, Labels, Layer
 from napari.utils.colormaps import DirectLabelColormap
 
 from tomoloop.errors import USER_ERRORS
-from tomoloop.gui.contributions import VOLUME
 from tomoloop.gui.display import (
     contrast_limits,
     label_colours,
@@ -97,6 +96,8 @@ class Scene(Layers):
         self._shown, self.volume = {}, None
 
     def _show_image(self, volume: Volume, invert: bool, moved: bool) -> None:
+        from tomoloop.gui.contributions import VOLUME
+
         self.volume = volume
         data = smoothed(volume.data, self.smoothing)
         limits = contrast_limits(data)

@@ -80,6 +80,8 @@ class State(QObject):
         self.flavour = MAIN
         self.error = ""
         self.jobs = Jobs(self._listen, self.attempt, self.report, self.touch)
+        self.savers: list[Callable[[], object]] = []
+        """Of work outside the project, for when the viewer closes."""
         self._saved_edits = 0
         self._soon = QTimer(self, singleShot=True, interval=0)
         self._soon.timeout.connect(self.changed)
@@ -126,6 +128,8 @@ class State(QObject):
         self.select(tomogram_name=None, feature_name=None, flavour=MAIN)
 
     def close(self) -> None:
+        for save in self.savers:
+            self.attempt(save)
         self.jobs.stop_all()
         if self.project:
             self.project.close()

@@ -6,44 +6,16 @@ from typing import Any
 
 from qtpy.QtWidgets import QApplication
 
-from tomoloop.gui.annotator import Annotator
-from tomoloop.gui.boxes import BoxEditor
-from tomoloop.gui.comparison import Comparison
-from tomoloop.gui.denoising import Denoising
-from tomoloop.gui.importer import Importer
-from tomoloop.gui.model_library import ModelLibrary
-from tomoloop.gui.nuclei_painter import NucleiPainter
-from tomoloop.gui.picker import Picker
-from tomoloop.gui.results import Results
-from tomoloop.gui.review import Review
-from tomoloop.gui.scene import Scene
-from tomoloop.gui.standalone import Standalone
-from tomoloop.gui.state import State
-from tomoloop.gui.training import Training
-from tomoloop.settings.images import NucleiSettings
-from tomoloop.settings.training import TaskSettings
+from tomoloop.gui.parts import Parts
 
 _WORKSPACES: dict[int, "Workspace"] = {}
 
 
-class Workspace:
+class Workspace(Parts):
     def __init__(self, viewer: Any) -> None:
-        self.viewer = viewer
-        self.state = state = State()
-        self.scene = scene = Scene(viewer, state)
-        self.importer = Importer(state, scene)
-        self.boxes = BoxEditor(state, scene)
-        self.results = Results(state, scene)
-        self.annotator = Annotator(state, scene, self.boxes, self.results)
-        self.training = Training(state, scene, self.results)
-        self.review = Review(state, scene, self.results)
-        self.picker = Picker(state, scene, self.results)
-        self.library = ModelLibrary(state, self.results)
-        self.denoising = Denoising(state)
-        self.comparison = Comparison(state, scene, self.denoising)
-        self._standalone: dict[type, Standalone] = {}
+        super().__init__(viewer)
+        state = self.state
         state.edited.connect(self._sync)
-        self.nuclei_painter = NucleiPainter(self.standalone(NucleiSettings))
         viewer.layers.events.inserted.connect(state.touch)
         viewer.layers.events.removed.connect(state.touch)
         for key, action in self.shortcuts().items():
@@ -59,21 +31,15 @@ class Workspace:
             QApplication.instance().aboutToQuit.connect(workspace.close)
         return _WORKSPACES[id(viewer)]
 
-    def standalone(self, model: type[TaskSettings]) -> Standalone:
-        if model not in self._standalone:
-            self._standalone[model] = Standalone(self.state, self.viewer, model)
-        return self._standalone[model]
-
     def shortcuts(self) -> dict[str, Callable[[], object]]:
-        annotator = self.annotator
         return {
-            "Q": lambda: annotator.use_brush("paint"),
-            "W": lambda: annotator.use_boxes("slice"),
-            "D": lambda: annotator.use_boxes("background"),
-            "A": annotator.accept,
-            "N": annotator.next_suggestion,
-            "G": annotator.mark_background,
-            "Delete": self.boxes.delete,
+            "Q": lambda: self.annotator.use_brush("paint"),
+            "W": lambda: self.annotator.use_boxes("slice"),
+            "D": lambda: self.annotator.use_boxes("background"),
+            "A": lambda: self.annotator.accept(),
+            "N": lambda: self.annotator.next_suggestion(),
+            "G": lambda: self.annotator.mark_background(),
+            "Delete": lambda: self.boxes.delete(),
             "PageDown": lambda: self.state.step(1),
             "PageUp": lambda: self.state.step(-1),
         }
@@ -111,10 +77,11 @@ class Workspace:
         """Stop the jobs and save. A run that is stopped here can be resumed."""
         if not self.closed:
             del _WORKSPACES[id(self.viewer)]
-            self.state.attempt(self.nuclei_painter.save)
             self.state.close()
 
     def _sync(self) -> None:
+        if self.state.project is None:
+            return
         for part in (
             self.scene,
             self.boxes,

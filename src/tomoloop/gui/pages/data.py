@@ -10,8 +10,7 @@ from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.labels_dialog import LabelsDialog
 from tomoloop.gui.widgets import Table, Text, ask_files, ask_folder, heading, row, show_value
 from tomoloop.gui.workspace import Workspace
-from tomoloop.io import centres, volumes
-from tomoloop.io.project import edits
+from tomoloop.io import volumes
 from tomoloop.io.project.document import BoxKind, TomogramEntry
 from tomoloop.io.training_sets import MAIN
 from tomoloop.settings import ReadSettings
@@ -22,7 +21,8 @@ SMOOTHING_STEP = 0.25
 class DataPage(Page):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        state, importer = self.state, workspace.importer
+        # The importer is named only in actions, so that the panel opens without loading it.
+        state = self.state
         self.folder = Text()
         self.table = Table(
             "Click a tomogram to show it. Page Up and Page Down step through them.",
@@ -47,21 +47,25 @@ class DataPage(Page):
             self._smooth,
         )
         self.layers = self.button(
-            "Use open layers", "Take the 3D images that are open in napari.", importer.add_layers
+            "Use open layers",
+            "Take the 3D images that are open in napari.",
+            lambda: workspace.importer.add_layers(),
         )
         self.relink = self.button(
             "Relink…",
             "Look for the missing files in a folder.",
-            self._with_folder("Where are the files now?", self._relink),
+            self._with_folder("Where are the files now?", lambda f: workspace.importer.relink(f)),
             main=True,
         )
         self.turn = self.button(
             "Turn about x",
             "It is thin along y: add a copy that is rotated by 90°.",
-            importer.add_turned_copy,
+            lambda: workspace.importer.add_turned_copy(),
         )
         self.sample = self.button(
-            "Try the sample", "A new project of two simulated tomograms.", importer.add_sample
+            "Try the sample",
+            "A new project of two simulated tomograms.",
+            lambda: workspace.importer.add_sample(),
         )
         self.for_all = self.button(
             "Set for all", "Also for every tomogram that has no voxel size.", self._set_all
@@ -80,13 +84,15 @@ class DataPage(Page):
             self.button(
                 "Training set…",
                 "Train on it beside the annotations.",
-                self._with_folder("Training set", self._import_set),
+                self._with_folder("Training set", lambda f: workspace.importer.add_set(f)),
             ),
         ]
         export = self.button(
             "Export training set…",
             "Extract the annotated boxes in easymode's layout, into an empty folder.",
-            self._with_folder("An empty folder for the set", importer.export_set),
+            self._with_folder(
+                "An empty folder for the set", lambda f: workspace.importer.export_set(f)
+            ),
         )
         self.needing_tomogram = [
             self.flavour,
@@ -118,7 +124,7 @@ class DataPage(Page):
                 self.button(
                     "Add folder…",
                     "Every tomogram in a folder.",
-                    self._with_folder("Tomograms", lambda f: importer.open([f])),
+                    self._with_folder("Tomograms", lambda f: workspace.importer.open([f])),
                 ),
                 self.sample,
                 self.layers,
@@ -137,10 +143,10 @@ class DataPage(Page):
     def refresh(self) -> None:
         project, entry, scene = self.state.project, self.state.entry, self.workspace.scene
         self.folder.say(f"Project: {project.folder.name}" if project else "No project yet")
-        results = self.workspace.results.all_files()
+        results = self.workspace.results.all_files() if entry else {}
         rows = {e.name: self._row(e, bool(results[e.name])) for e in self.state.document.tomograms}
         self.table.fill(("Tomogram", "Å", "Boxes", "Paint", "Result"), rows, entry and entry.name)
-        open_layers = bool(self.workspace.importer.other_layers())
+        open_layers = bool(scene.other_layers())
         self.layers.setVisible(open_layers)
         self.sample.setVisible(not open_layers)
         self.relink.setVisible(bool(project and project.missing()))
@@ -207,30 +213,20 @@ class DataPage(Page):
         self.state.say(f"The annotations of {entry.name} are kept in {project.remove(entry)}")
         self.state.select()
 
-    def _relink(self, folder: Path) -> None:
-        project, _ = self.state.current()
-        self.state.update(edits.relinked(project, folder))
-        if missing := [Path(link.relative).name for link in project.missing()]:
-            self.state.say(f"Not found, or found twice: {', '.join(missing)}", warning=True)
-
     def _import_labels(self) -> None:
         LabelsDialog(self.workspace, self).open()
 
     def _import_boxes(self) -> None:
-        boxes, (project, entry) = self.workspace.boxes, self.state.current()
+        from tomoloop.io.centres import SUFFIXES
+
+        boxes = self.workspace.boxes
         kind: BoxKind = "volume" if boxes.kind == "volume" else "slice"
         like = kind, boxes.features(), boxes.edge
-        if files := ask_files(self, "Box centres", centres.SUFFIXES):
-            self.state.update(edits.with_box_lists(project, files, entry, like))
-            self.state.say(f"Added {kind} boxes. Paint all of {', '.join(like[1])} in each.")
+        if files := ask_files(self, "Box centres", SUFFIXES):
+            self.workspace.importer.add_boxes(files, like)
 
     def _import_flavour(self) -> None:
         if files := ask_files(self, "Other versions of the tomograms", volumes.SUFFIXES):
             name, given = qt.QInputDialog.getText(self, "Flavour", "Its name:", text="denoised")
             if given:
-                project, entry = self.state.current()
-                self.state.flavour = name.strip()
-                self.state.update(edits.with_flavour(project, name.strip(), files, entry))
-
-    def _import_set(self, folder: Path) -> None:
-        self.state.update(edits.with_training_sets(self.state.current()[0], [folder]))
+                self.workspace.importer.add_flavour(name.strip(), files)

@@ -30,7 +30,7 @@ class LabelsDialog(qt.QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.workspace = workspace
         self.files: list[Path] = []
-        self.layers = workspace.importer.other_layers()
+        self.layers = workspace.scene.other_layers()
         self.source = qt.QComboBox(placeholderText="no files chosen")
         self.source.addItems([f"layer: {layer.name}" for layer in self.layers])
         self.source.setCurrentIndex(len(self.layers) - 1)

@@ -9,10 +9,10 @@ from qtpy import QtWidgets as qt
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job
-from tomoloop.gui.display import class_layer, picture_layer
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.standalone import LearnPage, Legend, UsePage
+from tomoloop.gui.pictures import class_layer, picture_layer
 from tomoloop.gui.widgets import Table, Text, ask_files, row
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import pictures

@@ -5,7 +5,6 @@ from typing import Any
 from qtpy import QtWidgets as qt
 
 from tomoloop.events import Job
-from tomoloop.gui.display import class_layer, picture_layer
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.pages.standalone import (
     ConfusionTable,
@@ -13,6 +12,7 @@ from tomoloop.gui.pages.standalone import (
     Legend,
     UsePage,
 )
+from tomoloop.gui.pictures import class_layer, picture_layer
 from tomoloop.gui.widgets import Table, Text, ask_files
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import pictures
