@@ -5,6 +5,8 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import napari
@@ -93,14 +95,30 @@ def train(panel: Any, simulation: Simulation, what: str, minutes: float) -> None
     watched, started = workspace.training.step.number, time.perf_counter()
     report_waits(f"predicting, {what}", spin(lambda: not workspace.state.jobs[TASK]))
     report(f"segmenting, {what}", f"{time.perf_counter() - started:.1f} s")
-    folder, options = workspace.state.project.folder, {"minutes": minutes, "steps_per_epoch": 50}
-    steps: list[Any] = []
-    tomoloop.train(
-        project=folder, title="plain", output=fresh("plain"), on_event=steps.append, **options
-    )
-    plain = sum(isinstance(event, tomoloop.events.Step) for event in steps)
-    cost = f"{1 - watched / plain:.1%} ({watched} steps, against {plain} without a viewer)"
-    report(f"throughput lost to plots and previews, {what}", cost, "≤ 5%")
+    for probed, beside in ((False, "without a viewer"), (True, "with only this script's timer")):
+        plain = plain_steps(workspace.state.project.folder, minutes, probed)
+        cost = f"{1 - watched / plain:.1%} ({watched} steps, against {plain} {beside})"
+        report(f"throughput lost to plots and previews, {what}", cost, "" if probed else "≤ 5%")
+
+
+def plain_steps(project: Path, minutes: float, probed: bool) -> int:
+    """If `probed`, the timer that measures the event loop runs, as it does beside the viewer."""
+    options = {"title": "plain", "minutes": minutes, "steps_per_epoch": 50}
+    events: list[Any] = []
+    # A thread keeps its OpenMP workers for as long as it lives. Once there are more of them than
+    # cores, they sleep between operations, and every later run in this process is 40% slower.
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(
+            tomoloop.train,
+            project=project,
+            output=fresh("plain"),
+            on_event=events.append,
+            **options,
+        )
+        if probed:
+            spin(run.done)
+        run.result()
+    return sum(isinstance(event, tomoloop.events.Step) for event in events)
 
 
 def report_opening() -> None:

@@ -89,7 +89,7 @@ class Comparison:
     def redraw(self) -> None:
         if (layer := self.scene.layer("denoised")) is not None:
             layer.contrast_limits_range = layer.contrast_limits = self._shown_limits
-            layer.refresh(extent=False)
+            self.scene.redraw("denoised")
 
     @property
     def _shown_limits(self) -> tuple[float, float]:

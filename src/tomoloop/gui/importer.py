@@ -1,6 +1,7 @@
 """Bringing files and open layers into the project."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -132,13 +133,10 @@ class Importer:
                 self.state.say(f"Added reference labels for {', '.join(settings.features)}.")
                 return
             job = imports.paint_labels(project, found)
+            redraw = partial(self.scene.redraw, "annotations")
             self.state.start_task(
                 Work("Importing", lambda: job, lambda _: painted(found), on_end=redraw)
             )
-
-        def redraw() -> None:
-            if (layer := self.scene.layer("annotations")) is not None:
-                layer.refresh()
 
         def painted(found: list[imports.Found]) -> None:
             if use == "annotation":

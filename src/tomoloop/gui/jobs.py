@@ -32,6 +32,8 @@ class Work:
     stop: threading.Event | None = None
     """If the job watches this, it stops by itself. Otherwise it is closed at its next event."""
     fraction: float | None = None
+    step: events.Step | None = None
+    """The latest. Steps are not sent, since waking the main thread stalls training."""
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def abort(self) -> None:
@@ -69,6 +71,9 @@ class JobThread(QThread):
         progress = isinstance(event, events.Progress)
         if self.work.cancelled.is_set() and (progress or not self.work.stop):
             raise Cancelled
+        if isinstance(event, events.Step):
+            self.work.step = event
+            return
         if progress:
             if time.monotonic() < self._last_progress + PROGRESS_SECONDS:
                 return

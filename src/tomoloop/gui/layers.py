@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 from numpy.typing import NDArray
+from qtpy.QtCore import QObject, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 
 from tomoloop.errors import TomoloopError
@@ -28,6 +29,7 @@ ROLES = (
     "picks",
 )
 TRANSFORMS = ("scale", "translate", "rotate", "affine")
+REDRAW_MS = 10  # The parts of one preview all come within this.
 
 
 def remove_layer(viewer: Any, layer: Layer) -> None:
@@ -39,11 +41,13 @@ def remove_layer(viewer: Any, layer: Layer) -> None:
 
 
 class Layers:
-    def __init__(self, viewer: Any) -> None:
+    def __init__(self, viewer: Any, owner: QObject) -> None:
         self.viewer = viewer
         self.volume: Volume | None = None
         self._layers: dict[tuple[str, str], Layer] = {}
         self._shown: dict[str, object] = {}
+        self._changed: set[tuple[str, str]] = set()
+        self._redraw = QTimer(owner, singleShot=True, interval=REDRAW_MS, timeout=self._refresh)
 
     def layer(self, role: str, feature: str = "") -> Any:
         layer = self._layers.get((role, feature))
@@ -80,6 +84,17 @@ class Layers:
         self.differs("placement", where)
         self._follow_tomogram()
         return layer
+
+    def redraw(self, role: str, feature: str = "") -> None:
+        """Its data have changed in place. Many changes in a row give one redraw."""
+        self._changed.add((role, feature))
+        if not self._redraw.isActive():
+            self._redraw.start()
+
+    def _refresh(self) -> None:
+        while self._changed:
+            if (layer := self.layer(*self._changed.pop())) is not None:
+                layer.refresh(extent=False, thumbnail=False)
 
     def _follow_tomogram(self) -> None:
         """If the user moves the tomogram's layer, what belongs to its voxels moves along."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from qtpy.QtCore import QSize, Qt, Signal
+from qtpy.QtCore import QCoreApplication, QEvent, QSize, Qt, Signal
 
 from tomoloop.events import Epoch
 from tomoloop.gui.widgets import GREY
@@ -100,6 +100,9 @@ class MetricPlot(Plot):
         self._all = {"xRange": (0, max(5, len(epochs))), "yRange": (0, top)}
         if not self.zoomed:
             self.show_all()
+        # Left to the event loop, this would repaint the window once for each plot.
+        self.scene().prepareForPaint()
+        QCoreApplication.sendPostedEvents(self.scene(), QEvent.Type.MetaCall)
 
     def show_all(self) -> None:
         if self.getAxis("left").logMode:

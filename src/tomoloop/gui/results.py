@@ -124,8 +124,7 @@ class Results:
         for feature, values in event.values.items():
             overlay = self.overlays.setdefault(feature, Overlay(entry.shape, None))
             overlay.add(event.start, values)
-            if (layer := self.scene.layer("result", feature)) is not None:
-                layer.refresh(extent=False, thumbnail=False)
+            self.scene.redraw("result", feature)
         self._show()
 
     def show_slice(self) -> None:

@@ -73,7 +73,7 @@ class Review:
                 if (layer := self.scene.layer("result", name)) is not None:
                     layer.visible = not self.comparing
         if self.scene.differs("agreement threshold", self.results.threshold):
-            self._redraw("agreement")
+            self.scene.redraw("agreement")
 
     def summarise(self) -> None:
         """Bring the gallery and the curves up to date, in the background."""
@@ -171,12 +171,8 @@ class Review:
         for feature, overlay in overlays.items():
             if overlay.kept is not masks.get(feature):
                 overlay.kept = masks.get(feature)
-                self._redraw("result", feature)
-                self._redraw("agreement")
-
-    def _redraw(self, role: str, feature: str = "") -> None:
-        if (layer := self.scene.layer(role, feature)) is not None:
-            layer.refresh(extent=False)
+                self.scene.redraw("result", feature)
+                self.scene.redraw("agreement")
 
     def _agreement(self, feature: str, overlay: Overlay) -> Computed | None:
         if overlay.result is None:

@@ -8,8 +8,9 @@ from typing import Any
 from qtpy.QtCore import QTimer
 
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Listener, Step
+from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Listener, Preview, Step
 from tomoloop.gui.jobs import Work
+from tomoloop.gui.layers import REDRAW_MS
 from tomoloop.gui.state import TRAINING, State
 from tomoloop.io.runs import RunFolder, RunState
 from tomoloop.settings import LoopSettings
@@ -17,7 +18,10 @@ from tomoloop.tasks.steering import Steering
 
 # Short epochs keep the plots moving, and training ends while the user is still at the screen.
 VIEWER_DEFAULTS = {"minutes": 3.0, "steps_per_epoch": 50}
-TICK_MS = 200
+FOLLOW_MS = 250
+# Without a graphics card, each repaint of the window takes both cores from training. So plots and
+# clocks move along with the preview or, where none comes, this often.
+BEAT_MS = 3000
 
 
 def clock(seconds: float) -> str:
@@ -32,7 +36,6 @@ class RunControl:
         self.state = state
         self.steering = Steering()
         self.epochs: list[Epoch] = []
-        self.step: Step | None = None
         self.glimpse: Glimpse | None = None
         self.started: float | None = None
         self.saved = RunState(completed=True)
@@ -40,11 +43,14 @@ class RunControl:
         self.listeners: list[Listener] = []
         self.followers: list[Callable[[], object]] = []
         """Called several times a second during a run."""
-        self._shown = ""
         self._work: Work | None = None
         self._loaded: object = ()
-        self._timer = QTimer(state, interval=TICK_MS)
-        self._timer.timeout.connect(self.tick)
+        self._follower = QTimer(state, interval=FOLLOW_MS, timeout=self.follow)
+        self._beat = QTimer(state, timeout=self._show_progress)
+
+    @property
+    def step(self) -> Step | None:
+        return self._work.step if self._work else None
 
     @property
     def running(self) -> bool:
@@ -58,12 +64,8 @@ class RunControl:
         if folder and (run := RunFolder(folder, folder.name)).state.exists():
             self.saved = run.load()[0]
         if self.saved.history != self.epochs:
-            self.epochs, self.step, self.started, self.glimpse = (
-                self.saved.history,
-                None,
-                None,
-                None,
-            )
+            self.epochs = self.saved.history
+            self._work = self.started = self.glimpse = None
 
     @property
     def ready(self) -> bool:
@@ -99,8 +101,9 @@ class RunControl:
             steering.stop,
         )
         self.state.jobs.start(TRAINING, self._work)
-        self.step, self.started, self.glimpse = None, time.time(), None
-        self._timer.start()
+        self.started, self.glimpse = time.time(), None
+        self._follower.start()
+        self._beat.start(FOLLOW_MS)
 
     def abort(self) -> None:
         if self._work:
@@ -109,37 +112,37 @@ class RunControl:
 
     def toggle_pause(self) -> None:
         self.steering.paused = not self.steering.paused
+        self._show_progress()
 
     def stop(self) -> None:
         if self._work:
             self._work.cancel()
 
-    def tick(self) -> None:
+    def follow(self) -> None:
+        for follower in self.followers:
+            follower()
+
+    def _show_progress(self) -> None:
         if self._work and self.step:
             doing = "Paused" if self.steering.paused else "Training"
             self._work.label = f"{doing}, {clock(self.step.remaining)} left"
             self._work.fraction = self.step.fraction
-        # Each repaint takes a core from training.
-        if self._work and self._shown != (shown := self._work.label):
-            self._shown = shown
-            self.state.ticked.emit()
-        for follower in self.followers:
-            follower()
+            self._beat.setInterval(BEAT_MS)
+            self.state.touch()
 
     def on_event(self, event: Event) -> None:
         for listener in self.listeners:
             listener(event)
-        if isinstance(event, Step):
-            self.step = event
+        if isinstance(event, Preview):
+            self._beat.start(REDRAW_MS)
         elif isinstance(event, Glimpse):
             self.glimpse = event
-            self.state.touch()
         elif isinstance(event, Epoch):
             self.epochs = [*self.epochs, event]
-            self.state.touch()
 
     def on_end(self) -> None:
-        self._timer.stop()
+        self._follower.stop()
+        self._beat.stop()
         self._loaded = ()
         self.state.select()
 

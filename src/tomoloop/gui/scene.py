@@ -37,7 +37,7 @@ BRUSH_COLOURS = {PAINTED_BACKGROUND: "#3b3b98", PAINTED_IGNORE: "#a0a0a0"}
 
 class Scene(Layers):
     def __init__(self, viewer: Any, state: State) -> None:
-        super().__init__(viewer)
+        super().__init__(viewer, state)
         self.state = state
         self.smoothing = 0.0
         self.show_supervised = True
@@ -45,7 +45,7 @@ class Scene(Layers):
         # Before napari slices, or it would work out the supervision of the whole volume.
         viewer.dims.events.ndisplay.connect(self._before_dimensions_change, position="first")
         viewer.dims.events.ndisplay.connect(self._after_dimensions_change, position="last")
-        state.painted.connect(self._refresh_supervised)
+        state.painted.connect(lambda: self.redraw("supervised"))
 
     def sync(self) -> None:
         """Bring the layers in line with the project, redrawing only what has changed."""
@@ -133,10 +133,6 @@ class Scene(Layers):
         shuffled = not isinstance(layer.colormap, DirectLabelColormap)
         if self.differs("colours", (layer, colours)) or shuffled:
             layer.colormap = label_colours(colours)
-
-    def _refresh_supervised(self) -> None:
-        if (layer := self.layer("supervised")) is not None:
-            layer.refresh(extent=False)
 
     def show_surfaces(self) -> None:
         """Go to 3D with only the surfaces and boxes on show, until the view is flat again."""

@@ -68,8 +68,6 @@ class State(QObject):
     edited = Signal()
     """The project's document or the selection, at once."""
     painted = Signal()
-    ticked = Signal()
-    """Training has moved on. It comes too often to refresh whole pages by."""
     noticed = Signal(object)
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from qtpy.QtGui import QColor, QTextCharFormat, QTextCursor
 
 from tomoloop.events import Notice
 from tomoloop.gui.state import TASK, TRAINING
-from tomoloop.gui.widgets import Text, row
+from tomoloop.gui.widgets import Text, Ticker, repainted_later, row
 from tomoloop.gui.workspace import Workspace
 
 ERROR_STYLE = "background: #b3261e; color: white; padding: 5px; border-radius: 3px;"
@@ -17,8 +17,7 @@ class JobBar(qt.QWidget):
     def __init__(self, workspace: Workspace, slot: str, verb: str) -> None:
         super().__init__()
         self.workspace, self.slot = workspace, slot
-        self.label = Text()
-        self.label.setWordWrap(False)
+        self.label = Ticker()
         self.bar = qt.QProgressBar(textVisible=False)
         self.bar.setFixedSize(110, 12)
         self.cancel = qt.QPushButton(verb, toolTip=f"{verb} this job.")
@@ -27,7 +26,6 @@ class JobBar(qt.QWidget):
         self.setLayout(row(self.label, self.bar, self.cancel, stretch=[0]))
         self.layout().setContentsMargins(0, 0, 0, 0)
         workspace.state.changed.connect(self.refresh)
-        workspace.state.ticked.connect(self.refresh)
         workspace.state.jobs.progressed.connect(self.refresh)
         self.hide()
 
@@ -37,7 +35,9 @@ class JobBar(qt.QWidget):
         if work is None:
             return
         self.label.say("Stopping" if work.cancelled.is_set() else work.label)
-        self.bar.setValue(round(100 * (work.fraction or 0)))
+        if self.bar.value() != (percent := round(100 * (work.fraction or 0))):
+            with repainted_later(self.bar):
+                self.bar.setValue(percent)
 
     def _cancel(self) -> None:
         if work := self.workspace.state.jobs[self.slot]:

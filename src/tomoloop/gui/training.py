@@ -17,6 +17,8 @@ class Training(RunControl):
     def __init__(self, state: State, scene: Scene, results: Results) -> None:
         super().__init__(state)
         self.scene, self.results = scene, results
+        self.followers.append(self._follow_view)
+        self.listeners.append(self._add_preview)
 
     def sync(self) -> None:
         project, run = self.state.project, self.results.run
@@ -65,16 +67,14 @@ class Training(RunControl):
         self.results.training = settings.title
         self.results.choose(settings.title)
 
-    def tick(self) -> None:
+    def _follow_view(self) -> None:
         view = self.scene.view() if self.results.run == self.results.training else None
         if view and view != self.steering.view:
             for overlay in self.results.overlays.values():
                 overlay.forget_outside(view.region)
         self.steering.view = view
-        super().tick()
 
-    def on_event(self, event: Event) -> None:
-        super().on_event(event)
+    def _add_preview(self, event: Event) -> None:
         if self.results.run == self.results.training:
             self.results.add_preview(event)
 

@@ -2,7 +2,8 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,20 @@ class Text(qt.QLabel):
             r"\S{40,}", lambda word: re.sub(r"[/\\_]", "\\g<0>\u200b", word[0]), text
         )
         self.setText(breakable)
+
+
+class Ticker(qt.QLineEdit):
+    """One line that changes often. A label would lay the whole window out anew each time."""
+
+    def __init__(self) -> None:
+        super().__init__(readOnly=True, frame=False)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setStyleSheet("background: transparent; padding: 0;")
+
+    def say(self, text: str) -> None:
+        if text != self.text():
+            self.setText(text)
+            self.setCursorPosition(0)
 
 
 class Choice(qt.QComboBox):
@@ -210,6 +225,16 @@ def swatch(colour: str) -> QIcon:
     pixmap = QPixmap(12, 12)
     pixmap.fill(QColor(colour))
     return QIcon(pixmap)
+
+
+@contextmanager
+def repainted_later(widget: qt.QWidget) -> Iterator[None]:
+    """Plots and progress bars repaint the whole window as soon as they change."""
+    widget.setUpdatesEnabled(False)
+    try:
+        yield
+    finally:
+        widget.setUpdatesEnabled(True)
 
 
 def show_value(widget: qt.QWidget, value: Any) -> None:

@@ -1,7 +1,7 @@
 """Training that somebody watches: it can pause, and it previews what they are looking at."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +14,14 @@ from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Notice, Previe
 from tomoloop.geometry import Region
 from tomoloop.tasks.steering import Steering, View
 
-PREVIEW_SECONDS = 2.8  # from one refresh of an unchanged view to the next
-MOST_FOR_PREVIEWS = 0.15  # of the time, with a network that is too slow for that
-PREVIEW_BUDGET = 0.2  # seconds; a larger view is refreshed a part at a time
-PREVIEW_TILE = 320
+PREVIEW_SECONDS = 2.75  # from one refresh of an unchanged view to the next
+PREVIEW_BUDGET = 0.04  # seconds; a larger view is refreshed a part at a time
+MOST_FOR_PREVIEWS = 0.15  # of the time, with a network that is too slow for even one part
+FILL_BUDGET = 0.5  # seconds, for parts that are blank or outdated
+OUTDATED = 8  # A part is, once the run has this many times the steps that it was predicted at.
+PREVIEW_TILE = 256
 FIRST_PREVIEW_STEP = 20
-GLIMPSE_SHARE = 0.01  # of the time, at most
+GLIMPSE_SHARE = 0.002  # of the time, at most
 
 # From a tomogram's name to a function that predicts any region of it with the present weights.
 Previewer = Callable[[str], Callable[[Region], Mapping[str, Any]]]
@@ -51,15 +53,15 @@ def watch(
             continue
         yield from after_step()
         if not untrained or event.number >= FIRST_PREVIEW_STEP:
-            yield from previews.refresh(steering.view, weights=event.number)
+            yield from previews.refresh(steering.view, event.number)
         while steering.paused and not steering.stop.is_set():
             since = time.monotonic()
-            yield from previews.refresh(steering.view, weights=event.number)
+            yield from previews.refresh(steering.view, event.number)
             steering.stop.wait(0.05)
             trainer.discount(time.monotonic() - since)
     assert finished
     if finished.completed:
-        yield from previews.refresh(steering.view, weights=-1, now=True)
+        yield from previews.refresh(steering.view, trainer.state.step, final=True)
     return finished
 
 
@@ -67,41 +69,48 @@ def watch(
 class _Previews:
     previewer: Previewer | None
     view: View | None = None
-    weights_of: dict[Region, int | None] = field(default_factory=dict)
-    """For each tile of the view, the step that it was last predicted at; the stalest first."""
+    step_of: dict[Region, int] = field(default_factory=dict)
+    """For each part of the view, the step that it was last predicted at; the stalest first."""
     last_start: float = 0.0
     last_end: float = 0.0
 
-    def refresh(self, view: View | None, weights: int, now: bool = False) -> Job[None]:
+    def refresh(self, view: View | None, step: int, final: bool = False) -> Job[None]:
         if view is None or self.previewer is None:
             return
         if view != self.view:
             parts = tiles(view.region, (PREVIEW_TILE,) * 3)
             middle = np.add(view.region.start, view.region.stop)
             parts.sort(key=lambda part: np.abs(np.add(part.start, part.stop) - middle).sum())
-            self.view, self.weights_of = view, dict.fromkeys(parts)
-        stale = [part for part, step in self.weights_of.items() if step != weights]
+            self.view, self.step_of = view, dict.fromkeys(parts, 0)
+        stale = [part for part, last in self.step_of.items() if last != step]
         cost = self.last_end - self.last_start
-        due = self.last_start + max(PREVIEW_SECONDS, cost / MOST_FOR_PREVIEWS)
-        if None in self.weights_of.values():
+        due = self.last_start + max(PREVIEW_SECONDS, (cost - FILL_BUDGET) / MOST_FOR_PREVIEWS)
+        if 0 in self.step_of.values():
             # Fill a new view at once, but leave half of the time to training.
-            due = min(due, 2 * self.last_end - self.last_start)
-        if not stale or (time.monotonic() < due and not now):
+            due = min(due, self.last_end + cost)
+        if not stale or (time.monotonic() < due and not final):
             return
         self.last_start = time.monotonic()
         try:
-            yield from self._predict(view, stale, weights, now)
+            # All before any is sent, or the viewer would redraw for each, and slow the next.
+            previews = list(self._predict(view, stale, step, final))
         except USER_ERRORS as error:
-            self.weights_of = {}
+            self.step_of = {}
             yield Notice(f"No preview. {error}", warning=True)
-        self.last_end = time.monotonic()
+        else:
+            self.last_end = time.monotonic()
+            yield from previews
 
-    def _predict(self, view: View, parts: list[Region], weights: int, all_of_it: bool) -> Job[None]:
+    def _predict(
+        self, view: View, parts: list[Region], step: int, final: bool
+    ) -> Iterator[Preview]:
         assert self.previewer
         predict = self.previewer(view.tomogram)
         for part in parts:
-            yield Preview(view.tomogram, part.start, predict(part))
-            del self.weights_of[part]
-            self.weights_of[part] = weights
-            if time.monotonic() - self.last_start > PREVIEW_BUDGET and not all_of_it:
+            urgent = OUTDATED * self.step_of[part] <= step
+            budget = FILL_BUDGET if urgent else PREVIEW_BUDGET
+            if part != parts[0] and not final and time.monotonic() > self.last_start + budget:
                 return
+            yield Preview(view.tomogram, part.start, predict(part))
+            del self.step_of[part]
+            self.step_of[part] = step

@@ -13,7 +13,7 @@ from tomoloop.gui.pages.tools import Tools
 from tomoloop.gui.plots import BLUE, ORANGE, MetricPlot
 from tomoloop.gui.runs import VIEWER_DEFAULTS, RunControl, clock
 from tomoloop.gui.state import TRAINING
-from tomoloop.gui.widgets import Pictures, Text, folded, row, stack
+from tomoloop.gui.widgets import Pictures, Text, Ticker, folded, repainted_later, row, stack
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io.runs import RunFolder
 from tomoloop.settings.loop import WatchSettings
@@ -55,7 +55,7 @@ class TrainingPage(Page):
             "Abort", "End at once. The last epoch is what remains.", control.abort
         )
         self.resume = self.button("Resume", "Go on to the end of the run's budget.", self._resume)
-        self.times = Text()
+        self.times = Ticker()
         buttons = row(self.train, self.pause, self.stop, self.abort, self.resume)
         self.controls = stack(buttons, self.times)
 
@@ -78,7 +78,6 @@ class TrainingPage(Page):
         )
         self.browser: RunBrowser | None = None
         self._plotted: object = None
-        self.state.ticked.connect(self._show_times)
 
     def options(self) -> dict[str, Any]:
         return {name: value for form in self.forms for name, value in form.values().items()}
@@ -102,8 +101,9 @@ class TrainingPage(Page):
         plotted = len(control.epochs), id(control.epochs), self.shown.currentData()
         if self._plotted != plotted:
             self._plotted = plotted
-            for plot in self.plots:
-                plot.show_epochs(control.epochs, self.shown.currentData())
+            with repainted_later(self.curves):
+                for plot in self.plots:
+                    plot.show_epochs(control.epochs, self.shown.currentData())
         glimpse = control.glimpse
         self.glimpse.show_pictures(
             glimpse.panels if glimpse else (), glimpse.source if glimpse else ""
