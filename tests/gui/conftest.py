@@ -10,6 +10,8 @@ from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 
+from tomoloop.tasks.sample import create_sample_project
+
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 
 
@@ -90,6 +92,22 @@ class User:
             self.qtbot.keyClick(name, Qt.Key.Key_Return)
             self.settle()
 
+    def add_halves(self, even, odd):
+        self.page("Denoise")
+        self.press("Add halves…")
+        dialog = QApplication.activeModalWidget()
+        self.press(dialog.even.files, choosing=even)
+        self.press(dialog.odd.files, choosing=odd)
+        self.screenshot("halves_dialog")
+        dialog.accept()
+
+    def open_dock(self, name):
+        """In place of the one that is open."""
+        self.dock.destroyOnClose()
+        self.dock, self.panel = self.viewer.window.add_plugin_dock_widget("tomoloop", name)
+        self.settle()
+        return getattr(self.panel, "page", self.panel)
+
     def screenshot(self, name):
         """Set TOMOLOOP_SCREENSHOTS to a folder to look at the run."""
         if folder := os.environ.get("TOMOLOOP_SCREENSHOTS"):
@@ -120,3 +138,10 @@ def user(qtbot, monkeypatch):
     viewer.close()
     qtbot.waitUntil(lambda: user.workspace.closed)
     assert not user.state.jobs.busy
+
+
+@pytest.fixture
+def sample(tmp_path, heard):
+    return heard.run(
+        create_sample_project(tmp_path / "sample", labelled=True, shape=(48, 112, 112))
+    )

@@ -4,11 +4,10 @@ import mrcfile
 import numpy as np
 import pytest
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QInputDialog
 
 import tomoloop
 from tomoloop.gui import contributions
-from tomoloop.gui.pages.labels_dialog import LabelsDialog
+from tomoloop.gui.pages.import_dialogs import FlavourDialog, LabelsDialog
 
 
 def test_the_reader_and_writer_keep_scale_origin_and_kind(user, seen, save, tmp_path):
@@ -58,7 +57,7 @@ def test_labels_are_imported_through_the_dialog(user, seen, save):
     dialog = user.panel.findChild(LabelsDialog)
     dialog.accept()
     assert "Choose the labels" in dialog.problem.text()
-    user.press(dialog.browse, choosing=save("mask.tif", (seen.labels == 1) * 255))
+    user.press(dialog.source.files, choosing=save("mask.tif", (seen.labels == 1) * 255))
     user.qtbot.keyClicks(dialog.form.fields["feature"], "membrane")
     user.screenshot("labels_dialog")
     dialog.accept()
@@ -67,7 +66,7 @@ def test_labels_are_imported_through_the_dialog(user, seen, save):
     assert user.state.entry.boxes[0].size == seen.labels.shape
 
 
-def test_flavours_voxel_size_contrast_and_smoothing(user, seen, save, monkeypatch):
+def test_flavours_voxel_size_contrast_and_smoothing(user, seen, save):
     user.add(
         save("TS_1.mrc", seen.tomogram, None), save("TS_2.mrc", seen.tomogram, None), feature=None
     )
@@ -79,8 +78,11 @@ def test_flavours_voxel_size_contrast_and_smoothing(user, seen, save, monkeypatc
     assert tuple(scene.layer("annotations").scale) == (13.5,) * 3
 
     user.viewer.dims.set_current_step(0, 7)
-    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("clean", True))
-    user.press("Flavour…", choosing=save("TS_1_clean.mrc", seen.clean))
+    user.press("Flavour…")
+    dialog = user.panel.findChild(FlavourDialog)
+    user.press(dialog.source.folder, choosing=save("clean/TS_1_clean.mrc", seen.clean).parent)
+    user.screenshot("flavour_dialog")
+    dialog.accept()
     user.press(page.invert)
     layer = scene.layer("tomogram")
     assert np.array_equal(layer.data[7], seen.clean[7])

@@ -1,17 +1,12 @@
 import numpy as np
 import pytest
 
-from tomoloop.gui.pages import denoise
-
 
 @pytest.fixture
-def page(user, seen, save, monkeypatch):
-    files = iter([[save(f"TS_1_{half}.mrc", getattr(seen, half))] for half in ("even", "odd")])
-    monkeypatch.setattr(denoise, "ask_files", lambda *_: next(files))
-    page = user.page("Denoise")
-    user.press("Add halves…")
+def page(user, seen, save):
+    user.add_halves(*(save(f"TS_1_{half}.mrc", getattr(seen, half)) for half in ("even", "odd")))
     user.finish()
-    return page
+    return user.page("Denoise")
 
 
 def test_from_halves_to_a_flavour_to_paint_on(user, page, seen):

@@ -4,15 +4,8 @@ import tifffile
 from PIL import Image
 
 
-def open_dock(user, name):
-    user.viewer.window.remove_dock_widget(user.dock)
-    user.dock, user.panel = user.viewer.window.add_plugin_dock_widget("tomoloop", name)
-    user.settle()
-    return user.panel.page
-
-
 def test_nuclei_are_painted_learned_and_shown_beside_their_reference(user, stained, nuclei_model):
-    tabs, (image, numbers, types) = open_dock(user, "Nuclei"), stained(50)
+    tabs, (image, numbers, types) = user.open_dock("Nuclei"), stained(50)
     Image.fromarray(image).save("slide.png")
     tabs.setCurrentWidget(tabs.paint)
     user.press("Image…", choosing="slide.png")
@@ -47,7 +40,7 @@ def test_nuclei_are_painted_learned_and_shown_beside_their_reference(user, stain
 
 
 def test_patches_train_and_map(user, patch_model, textured):
-    tabs = open_dock(user, "Patches")
+    tabs = user.open_dock("Patches")
     user.press("…", choosing=patch_model.parent / "data")
     tabs.learn.advanced.set_values({"epochs": 2, "steps_per_epoch": 30})
     user.press(tabs.learn.train)
@@ -66,7 +59,7 @@ def test_patches_train_and_map(user, patch_model, textured):
 
 def test_a_morphology_opens_in_3d_with_its_class_and_attention(user, neuron_table):
     pytest.importorskip("torch_geometric")
-    tabs = open_dock(user, "Neurons")
+    tabs = user.open_dock("Neurons")
     tabs.learn.inputs.set_value("table", neuron_table)
     tabs.learn.advanced.set_values({"epochs": 2, "steps_per_epoch": 30, "batch_size": 8})
     user.press(tabs.learn.train)

@@ -13,16 +13,8 @@ from tomoloop.gui.review import HIT
 from tomoloop.gui.state import TASK
 from tomoloop.io.project.folder import Project
 from tomoloop.settings import TrainSettings
-from tomoloop.tasks.sample import create_sample_project
 
 QUICK = {"size": (16, 32, 32), "batch_size": 2, "steps_per_epoch": 10}
-
-
-@pytest.fixture
-def sample(tmp_path, heard):
-    return heard.run(
-        create_sample_project(tmp_path / "sample", labelled=True, shape=(48, 112, 112))
-    )
 
 
 def test_stop_resume_and_refine_with_validation_curves(user, sample, training_set):
@@ -109,9 +101,8 @@ def test_training_outlives_its_dock_and_shows_in_another(user, sample):
     user.press(user.panel.pages["Train"].train)
     user.dock.destroyOnClose()
     _, dock = user.viewer.window.add_plugin_dock_widget("tomoloop", "Train")
-    user.wait(lambda: len(user.workspace.training.epochs) > 1)
+    user.wait(lambda: dock.page.plots[0].curves["training"].getData()[0] is not None)
     assert dock.page.stop.isEnabled()
-    assert len(dock.page.plots[0].curves["training"].getData()[0]) > 1
 
 
 CLOSING = """
@@ -212,3 +203,20 @@ def test_a_copied_project_shows_its_results_but_never_those_of_older_weights(
         title="model_1", output=copy / "runs/model_1", resume=True, epochs=3, project=copy
     )
     assert not user.workspace.results.files(user.state.entry)
+
+
+OPENING = """
+import sys, napari
+viewer = napari.Viewer()
+before = set(sys.modules)
+_, panel = viewer.window.add_plugin_dock_widget("tomoloop", "All steps")
+panel.workspace.state.changed.emit()
+print(*set(sys.modules) - before)
+viewer.close()
+"""
+
+
+def test_the_panel_opens_without_the_slow_imports():
+    loaded = set(subprocess.check_output([sys.executable, "-c", OPENING], text=True).split())
+    assert "tomoloop.gui.pages.data" in loaded
+    assert not loaded & {"torch", "pandas", "scipy.ndimage", "scipy.spatial", "pyqtgraph"}

@@ -35,7 +35,7 @@ class BoxEditor:
         """Drawn, but not part of the project: a suggestion, or a box that is being dragged."""
         self._undo: list[Boxes] = []
         self._redo: list[Boxes] = []
-        self._expected: Boxes = ()
+        self._expected: list[Boxes] = []
         for event in ("point", "ndisplay", "order"):
             getattr(self.viewer.dims.events, event).connect(self.draw)
 
@@ -51,9 +51,9 @@ class BoxEditor:
         if self.scene.volume is None:
             return
         # Undo knows only its own edits: an import, a rename or another tomogram ends its history.
-        if self.scene.differs("box history", None) or self.boxes != self._expected:
+        if self.scene.differs("box history", None) or self.boxes not in self._expected:
             self._undo, self._redo, self.selected, self.proposed = [], [], None, None
-            self._expected = self.boxes
+            self._expected = [self.boxes]
         old = self.scene.layer("boxes")
         data = np.empty((0, 2, 3)) if old is None else old.data
         layer = self.scene.show("boxes", Vectors, data, **LOOK)
@@ -144,8 +144,10 @@ class BoxEditor:
             source.pop()
 
     def _store(self, boxes: Boxes) -> Boxes:
-        before, self._expected = self.boxes, boxes
+        before = self.boxes
+        self._expected = [boxes, before]  # The latter stays if they cannot be saved.
         self.state.edit_tomogram(boxes=boxes)
+        self._expected = [boxes]
         return before
 
     def _on_mouse(self, layer: Any, event: Any) -> Iterator[None]:

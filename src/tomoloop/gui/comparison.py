@@ -129,20 +129,13 @@ class Comparison:
     def _follow_view(self) -> None:
         denoising = self.denoising
         view = self.scene.view() if self.active and denoising.model == denoising.training else None
-        if view and view != denoising.steering.view and self._result is not None:
-            self._result.forget_outside(view.region)
-        denoising.steering.view = view
+        denoising.look_at(view, [] if self._result is None else [self._result])
 
     def _add_preview(self, event: Event) -> None:
-        entry = self.state.entry
-        current = entry and self.denoising.model == self.denoising.training
-        if (
-            isinstance(event, Preview)
-            and entry
-            and current
-            and self._result is not None
-            and entry.name == event.tomogram
-        ):
+        entry, current = self.state.entry, self.denoising.model == self.denoising.training
+        if not (isinstance(event, Preview) and entry and entry.name == event.tomogram):
+            return
+        if current and self._result is not None:
             self._result.add(event.start, event.values["denoised"])
             self._limits = limits_of(event.values["denoised"])
             self.redraw()

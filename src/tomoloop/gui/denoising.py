@@ -1,12 +1,13 @@
 """Training denoisers on the project, and making their results flavours of its tomograms."""
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Event, Finished, Job, Written
+from tomoloop.events import Epoch, Event, Finished, Job, Written
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.runs import VIEWER_DEFAULTS, RunControl
 from tomoloop.gui.state import TASK, State
@@ -14,7 +15,6 @@ from tomoloop.io.documents import read_settings
 from tomoloop.io.library import DENOISERS
 from tomoloop.io.models import find_weights, read_model, write_model
 from tomoloop.io.project import halves
-from tomoloop.io.project.folder import default_folder
 from tomoloop.io.runs import RunFolder
 from tomoloop.settings import DenoiserSettings, DenoiseSettings, DistillSettings
 from tomoloop.tasks.steering import Steering
@@ -53,10 +53,7 @@ class Denoising(RunControl):
         self.show_saved(self._folder(self.model) if self.model in self.own else None)
 
     def add_halves(self, even: Sequence[Path], odd: Sequence[Path]) -> None:
-        if self.state.project is None:
-            self.state.open(default_folder(even[0]))
-        project = self.state.project
-        assert project
+        project = self.state.open_near(even[0])
 
         def start() -> Job[Any]:
             from tomoloop.tasks.denoise.project import find_wholes
@@ -71,7 +68,7 @@ class Denoising(RunControl):
     def import_model(self, path: Path) -> None:
         card, arrays = read_model(path)
         card.require("denoise")
-        name = self._unused(find_weights(path).stem)
+        name = self._unused(re.sub(r"[^\w-]", "_", find_weights(path).stem))
         write_model(RunFolder(self._folder(name), name).weights, card, arrays)
         self.choose(name)
 
@@ -134,11 +131,10 @@ class Denoising(RunControl):
         return DenoiseSettings.parse({**self.options, **source, "output": output})
 
     def denoise(self, whole_project: bool = False) -> None:
-        (project, entry), model, settings = self.state.current(), self.model, self.settings()
+        project, model, settings = self.state.current()[0], self.model, self.settings()
         if model == self.training:
             raise TomoloopError("This denoiser is still learning. Stop it first.")
-        others = [other.name for other in project.document.tomograms] if whole_project else []
-        names = list(dict.fromkeys([entry.name, *others]))
+        names = self.state.names(whole_project)
 
         def start() -> Job[Any]:
             from tomoloop.tasks.denoise.project import denoise_project
@@ -170,11 +166,15 @@ class Denoising(RunControl):
             return train_in_project(project, settings, steering)
 
         self.launch(settings, start)
-        self.training = self._chosen = settings.title
-        # What its earlier weights made is no longer its result.
-        self._set_flavour(
-            [entry.name for entry in project.document.tomograms], settings.title, None
-        )
+        self.training = settings.title
+        self.choose(settings.title)
+
+    def on_event(self, event: Event) -> None:
+        super().on_event(event)
+        # What its earlier weights made is no longer its result. A run that is refused keeps it.
+        outdated = [e.name for e in self.state.document.tomograms if self.training in e.flavours]
+        if outdated and isinstance(event, Epoch | Finished):
+            self._set_flavour(outdated, str(self.training), None)
 
     def _set_flavour(self, names: Sequence[str], flavour: str, path: Path | None) -> None:
         project, document = self.state.current()[0], self.state.document

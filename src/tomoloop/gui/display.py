@@ -46,9 +46,17 @@ def limits_of(sample: NDArray[Any]) -> tuple[float, float]:
     )
 
 
+def _finite(values: Any) -> NDArray[np.float32]:
+    """So that a filter does not spread NaN or infinity."""
+    values = np.array(values, np.float32)
+    if not (good := np.isfinite(values)).all():
+        values[~good] = values[good].mean() if good.any() else 0
+    return np.asarray(values)
+
+
 def projection(data: Voxels) -> str:
     """In 3D, the extreme along each ray on the side where the features lie."""
-    middle = np.nan_to_num(np.asarray(data[data.shape[0] // 2][:512, :512], np.float32))
+    middle = _finite(data[data.shape[0] // 2][:512, :512])
     low, median, high = np.percentile(scipy.ndimage.uniform_filter(middle, 3), (0.5, 50, 99.5))
     return "mip" if high - median > median - low else "minip"
 
@@ -66,10 +74,8 @@ def smoothed(data: Voxels, sigma: float) -> Voxels:
         window = region.grown(round(1.5 * sigma) * (np.arange(3) == axis)) & whole
         distance = np.arange(window.start[axis], window.stop[axis]) - region.start[axis]
         weights = np.exp(-0.5 * (distance / sigma) ** 2, dtype=np.float32)
-        plane = np.average(np.asarray(data[window.index], np.float32), axis, weights)
-        return np.expand_dims(
-            scipy.ndimage.gaussian_filter(np.nan_to_num(plane), sigma, truncate=2.5), axis
-        )
+        plane = np.average(_finite(data[window.index]), axis, weights)
+        return np.expand_dims(scipy.ndimage.gaussian_filter(plane, sigma, truncate=2.5), axis)
 
     return Computed(as_shape(data.shape), np.float32, read)
 

@@ -90,7 +90,9 @@ class Panel(Dock):
         self.show_page(self.workspace.next_step()[0])
 
     def _show_next_step(self) -> None:
-        page, text = self.workspace.next_step()
+        self.workspace.state.attempt(lambda: self._point_to(*self.workspace.next_step()))
+
+    def _point_to(self, page: str, text: str) -> None:
         self.hint.say(text)
         self.go.setText(f"{page} ›")
         self.go.setVisible(self.tabs.tabText(self.tabs.currentIndex()) != page)

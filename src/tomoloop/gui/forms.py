@@ -8,8 +8,8 @@ from pydantic.fields import FieldInfo
 from qtpy import QtWidgets as qt
 from qtpy.QtCore import Signal
 
-from tomoloop.gui.state import in_viewer_words, label_of
 from tomoloop.gui.widgets import row, stack
+from tomoloop.gui.wording import in_viewer_words, label_of
 from tomoloop.settings import Settings
 from tomoloop.settings.augmentation import Chance
 from tomoloop.settings.base import unwrapped

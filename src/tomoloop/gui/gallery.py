@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from qtpy.QtGui import QIcon
 
-from tomoloop.gui.widgets import as_pixmap
+from tomoloop.gui.widgets import as_pixmap, shortened
 from tomoloop.io.project.document import ProjectFile
 from tomoloop.io.segmentations import level
 from tomoloop.ops.metrics import threshold_index
@@ -41,7 +41,7 @@ def gallery_rows(
         dices = [number(dice(summaries.get(feature)), 3) for summaries in by_run] if scored else []
         rows[name] = (name, *amounts, sure, *dices)
     dice_headings = ["Dice", "Dice\nother"][: max(1, len(runs))] if scored else []
-    short = [name if len(name) <= 6 else name[:4] + "." for name in names]
+    short = shortened(names, 17)
     return ["Tomogram", *(f"%\n{name}" for name in short), "Sure", *dice_headings], rows
 
 

@@ -1,6 +1,7 @@
 """Bringing files and open layers into the project."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,7 @@ class Importer:
         self, sources: Sequence[Source], then: Callable[[set[str]], object] = lambda added: None
     ) -> None:
         """Volumes that have no file are saved into the project. `then` is told which got in."""
-        if self.state.project is None:
-            self.state.open(default_folder(sources[0]))
-        project = self.state.project
-        assert project
+        project = self.state.open_near(sources[0])
 
         def add(volumes: list[Volume]) -> None:
             document, added = project.document, set()
@@ -67,7 +65,7 @@ class Importer:
     def add_turned_copy(self) -> None:
         project, entry = self.state.current()
         turned = project.volume(entry).turned_about_x()
-        self.add_tomograms([Volume(turned.data, turned.voxel_size, f"{entry.name}_rotx")])
+        self.add_tomograms([replace(turned, name=f"{entry.name}_rotx", path=None)])
 
     def add_layers(self) -> None:
         """Images become tomograms. Labels on one's grid follow it; the sample's are imported."""
@@ -102,16 +100,10 @@ class Importer:
                     self.import_layer(labels, {"classes": classes}, "annotation")
 
     def import_layer(self, layer: Any, options: dict[str, Any], use: str) -> None:
-        shown = self.scene.layer("tomogram")
         corners = (0, 0, 0), layer.data.shape
-        plain = all(np.allclose(layer.data_to_world(c), c) for c in corners)
-        if not (
-            plain
-            or all(
-                np.allclose(layer.data_to_world(c), shown.data_to_world(c), rtol=0.01)
-                for c in corners
-            )
-        ):
+        placed = [layer.data_to_world(corner) for corner in corners]
+        wanted = [self.scene.to_world(corner) for corner in corners]
+        if not (np.allclose(placed, corners) or np.allclose(placed, wanted, rtol=0.01)):
             raise TomoloopError(
                 f"{layer.name} does not lie on the tomogram's voxels. Reset its transform."
             )

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 from napari.layers import Labels
 from qtpy.QtCore import QTimer
 
@@ -23,13 +24,18 @@ class NucleiPainter:
     """It belongs to the workspace, so painting goes on saving while the dock is closed."""
 
     def __init__(self, control: Standalone) -> None:
-        self.control, self.state, self.viewer = control, control.state, control.viewer
+        self.exhibit, self.state, self.viewer = (
+            control.exhibit,
+            control.state,
+            control.exhibit.viewer,
+        )
         self.folder = control.home / "painted"
         self.inputs = {
             "images": self.folder / "images.txt",
             "instances": self.folder / "instances",
             "types": self.folder / "types",
         }
+        self._lock = FileLock(self.folder / ".lock", timeout=0)
         self._file: Path | None = None
         self._instances: Any = None
         self._types: Any = None
@@ -37,7 +43,7 @@ class NucleiPainter:
         self._saved: Any = None
         self._timer = QTimer(self.state, interval=SAVE_MS)
         self._timer.timeout.connect(lambda: self.state.attempt(self.save))
-        self.state.savers.append(self.save)
+        self.state.savers.extend([self.save, lambda: self._lock.release(force=True)])
 
     @property
     def painting(self) -> bool:
@@ -48,6 +54,12 @@ class NucleiPainter:
 
     def open(self, file: Path, kind: int) -> None:
         self.save()
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise TomoloopError(
+                f"Another viewer is painting in {self.folder}. Close that one first."
+            ) from None
         file, picture = file.absolute(), pictures.read_picture(file)
         if twins := [f for f in self.painted() if name_of(f) == name_of(file) and f != file]:
             raise TomoloopError(
@@ -63,7 +75,7 @@ class NucleiPainter:
         self._types = class_layer(types.copy(), "their types")
         self._instances.contour, self._types.editable = 2, False
         self._saved = mask.copy(), types.copy()
-        self.control.show(picture_layer(picture), self._types, self._instances)
+        self.exhibit.show(picture_layer(picture), self._types, self._instances, results=False)
         self.next_nucleus(kind)
         self._timer.start()
 

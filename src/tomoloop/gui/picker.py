@@ -8,6 +8,7 @@ from napari.layers import Points
 from qtpy.QtCore import QTimer
 from scipy.spatial import KDTree
 
+from tomoloop.engine.batch import refuse_existing
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Written
 from tomoloop.gui.display import POINT_LOOK, show_nearby_points
@@ -72,7 +73,7 @@ class Picker:
             self.summary = "Picking…"
             self._timer.start()
 
-    def export(self, folder: Path, options: dict[str, Any]) -> None:
+    def export(self, folder: Path, options: dict[str, Any], overwrite: bool = False) -> None:
         """For every tomogram with a result: its edited picks, or else fresh ones."""
         project, _ = self.state.current()
         feature = str(self.state.feature and self.state.feature.name)
@@ -83,8 +84,7 @@ class Picker:
         }
         if not sources:
             raise TomoloopError(f"There is no result for {feature} yet. Segment it under Predict.")
-        if taken := [target for target in targets.values() if target.exists()]:
-            raise TomoloopError(f"{taken[0]} already exists. Choose another folder.")
+        refuse_existing(list(targets.values()), overwrite)
 
         def start() -> Job[None]:
             for name, source in sources.items():
@@ -103,10 +103,12 @@ class Picker:
         return FindSettings.parse({**self.options, "threshold": self.results.threshold})
 
     def _find(self) -> None:
-        entry = self.state.entry
-        feature = self.state.feature
-        wanted = self._wanted
-        file = self._file
+        entry, feature, wanted, file = (
+            self.state.entry,
+            self.state.feature,
+            self._wanted,
+            self._file,
+        )
         if not (entry and feature and file) or self.edited:
             return
         if self.state.jobs[TASK]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
-from tomoloop.gui.display import label_colours
+from tomoloop.gui.display import label_colours, limits_of
 from tomoloop.io.project.edits import COLOURS
 from tomoloop.io.volume import Volume
 
@@ -18,7 +18,8 @@ def picture_layer(picture: Volume, **options: Any) -> Any:
             rgb=True,
             **options,
         )
-    return Image(np.asarray(picture.data[0]), **options)
+    values = np.asarray(picture.data[0])
+    return Image(values, rgb=False, contrast_limits=limits_of(values), **options)
 
 
 def class_layer(mask: Any, name: str, **options: Any) -> Any:

@@ -149,11 +149,10 @@ class Results:
         self.state.start_task(Work("Segmenting the view", start, on_event=on_event))
 
     def predict(self, whole_project: bool = False) -> None:
-        (project, entry), settings, run = self.state.current(), self._settings(), str(self.run)
+        project, settings, run = self.state.current()[0], self._settings(), str(self.run)
         if run == self.training:
             raise TomoloopError("This model is still learning. Stop it first, or segment the view.")
-        others = [other.name for other in project.document.tomograms] if whole_project else []
-        names = list(dict.fromkeys([entry.name, *others]))
+        names = self.state.names(whole_project)
 
         def start() -> Job[Any]:
             from tomoloop.tasks.segment.predict import segment_project

@@ -156,7 +156,10 @@ class Review:
             for feature, overlay in overlays.items():
                 assert overlay.result is not None
                 with tempfile.TemporaryFile() as file:
-                    masks[feature] = mask = np.memmap(file, bool, "w+", shape=overlay.shape)
+                    # Mapping a file that the disk has no room for would crash the viewer.
+                    file.writelines(bytes(slab.size) for slab in Region.of(overlay.shape).slabs())
+                    file.flush()
+                    masks[feature] = mask = np.memmap(file, bool, "r+", shape=overlay.shape)
                 yield from review.fill_mask(overlay.result, threshold, smallest, mask)
             return masks
 

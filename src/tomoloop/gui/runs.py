@@ -1,7 +1,7 @@
 """Starting and steering a training run of any task, and what its plots show."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ from tomoloop.errors import TomoloopError
 from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Listener, Preview, Step
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.layers import REDRAW_MS
+from tomoloop.gui.overlay import Overlay
 from tomoloop.gui.state import TRAINING, State
 from tomoloop.io.runs import RunFolder, RunState
 from tomoloop.settings import LoopSettings
-from tomoloop.tasks.steering import Steering
+from tomoloop.tasks.steering import Steering, View
 
 # Short epochs keep the plots moving, and training ends while the user is still at the screen.
 VIEWER_DEFAULTS = {"minutes": 3.0, "steps_per_epoch": 50}
@@ -121,6 +122,13 @@ class RunControl:
     def follow(self) -> None:
         for follower in self.followers:
             follower()
+
+    def look_at(self, view: View | None, overlays: Iterable[Overlay]) -> None:
+        """Ask for previews of this view."""
+        if view and view != self.steering.view:
+            for overlay in overlays:
+                overlay.forget_outside(view.region)
+        self.steering.view = view
 
     def _show_progress(self) -> None:
         if self._work and self.step:

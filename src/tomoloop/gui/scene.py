@@ -70,7 +70,7 @@ class Scene(Layers):
             self._shown = {"source": source} if moved else self._shown
             self._show_image(volume, entry.invert, moved)
             if moved:
-                self.viewer.dims.set_point(0, self.to_world((depth, 0, 0))[0])
+                self.viewer.dims.set_point(-3, self.to_world((depth, 0, 0))[0])
             self._shown["image"] = look
         self._show_paint(project.paint(entry))
         feature = self.state.feature if self.show_supervised else None

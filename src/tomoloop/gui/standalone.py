@@ -1,4 +1,4 @@
-"""Runs of the tasks that need no project, and the layers that they show."""
+"""Runs of the tasks that need no project."""
 
 import itertools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Finished, Job
-from tomoloop.gui.layers import remove_layer
+from tomoloop.gui.exhibit import Exhibit
 from tomoloop.gui.runs import VIEWER_DEFAULTS, RunControl
 from tomoloop.gui.state import State
 from tomoloop.io.models import find_weights
@@ -21,11 +21,10 @@ class Standalone(RunControl):
 
     def __init__(self, state: State, viewer: Any, model: type[TaskSettings]) -> None:
         super().__init__(state)
-        self.viewer, self.model, self.task = viewer, model, model.command.split()[0]
+        self.exhibit, self.model, self.task = Exhibit(viewer), model, model.command.split()[0]
         self.home = Path.home() / "tomoloop" / self.task
         self._imported: list[Path] = []
         self._chosen: Path | None = None
-        self._layers: list[Any] = []
 
     @property
     def ready(self) -> bool:
@@ -81,10 +80,3 @@ class Standalone(RunControl):
                 {"title": weights.stem, "output": weights.parent, "resume": True, **changes}
             )
         )
-
-    def show(self, *layers: Any) -> None:
-        """In place of those that it showed before."""
-        for layer in self._layers:
-            remove_layer(self.viewer, layer)
-        self._layers = [self.viewer.add_layer(layer) for layer in layers]
-        self.viewer.reset_view()

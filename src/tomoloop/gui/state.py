@@ -1,6 +1,5 @@
 """The open project, what is selected in it, and what the user has been told."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,56 +9,19 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from tomoloop.errors import USER_ERRORS, TomoloopError
 from tomoloop.events import Event, Failed, Notice
+from tomoloop.gui.dialogs import ask_to_retry
 from tomoloop.gui.jobs import Jobs, Work
+from tomoloop.gui.wording import in_viewer_words
 from tomoloop.io.project.document import FeatureEntry, ProjectFile, TomogramEntry
-from tomoloop.io.project.folder import Project
+from tomoloop.io.project.folder import Project, default_folder
 from tomoloop.io.training_sets import MAIN
+from tomoloop.io.volumes import Source
 
 # Slots for jobs. Each runs beside the others.
 TRAINING, TASK, SUMMARY, SPECTRA = "training", "task", "summary", "spectra"
 
 AUTOSAVE_MS = 300
-LABELS = {
-    "override_header_apix": "Voxel size",
-    "apix": "Model voxel size",
-    "arch": "Network",
-    "bce": "Cross-entropy",
-    "gpu": "Device",
-    "size": "Crop size",
-    "tta": "Orientations",
-    "lr_start": "Learning rate",
-    "lr_end": "Final rate",
-    "xla": "Compile",
-    "tilt_apix": "Tilt pixel (Å)",
-    "weights": "Start from",
-    "aug_flip": "All flips",
-    "aug_rot90": "Right angles",
-    "aug_rot_xy": "Turn",
-    "aug_rot_xz_yz": "Tilt",
-    "aug_mixup": "Empty box",
-    "aug_flavourmix": "Flavours",
-    "lr_unfrozen": "Unfrozen rate",
-    "smtp_server": "SMTP server",
-    "smtp_user": "SMTP user",
-    "email": "E-mail",
-    "email_every": "E-mail every",
-    "iter": "Iterations",
-    "cs": "Cs (mm)",
-    "defocus": "Defocus (Å)",
-    "voltage": "Voltage (kV)",
-    "rotate_x": "Turn about x",
-}
-
-
-def label_of(setting: str) -> str:
-    return LABELS.get(setting, setting.removeprefix("aug_").replace("_", " ").capitalize())
-
-
-def in_viewer_words(message: str) -> str:
-    """The engine's messages name flags; here they name the field."""
-    return re.sub(
-        r"(?<!\S)--([a-z][a-z-]*)", lambda m: f"“{label_of(m[1].replace('-', '_'))}”", message
-    )
+UNSAVED = "Your latest strokes are not saved yet."
 
 
 class State(QObject):
@@ -69,6 +31,8 @@ class State(QObject):
     """The project's document or the selection, at once."""
     painted = Signal()
     noticed = Signal(object)
+    failed = Signal()
+    """Apart from `changed`, or a page that fails to refresh would do so for ever."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -108,6 +72,18 @@ class State(QObject):
             raise TomoloopError("Add a tomogram first.")
         return self.project, self.entry
 
+    def open_near(self, tomogram: Source) -> Project:
+        """The project that is open, or else the one that has this tomogram, or a new one."""
+        if self.project is None:
+            self.open(default_folder(tomogram))
+        assert self.project
+        return self.project
+
+    def names(self, whole_project: bool) -> list[str]:
+        """Of the tomogram on show, and then of the others."""
+        others = [entry.name for entry in self.document.tomograms] * whole_project
+        return list(dict.fromkeys([self.current()[1].name, *others]))
+
     def open(self, folder: Path) -> None:
         if (
             self.project
@@ -126,11 +102,9 @@ class State(QObject):
         self.select(tomogram_name=None, feature_name=None, flavour=MAIN)
 
     def close(self) -> None:
-        for save in self.savers:
-            self.attempt(save)
         self.jobs.stop_all()
-        if self.project:
-            self.project.close()
+        for save in [*self.savers, *([self.project.close] if self.project else [])]:
+            _insist_on(save)
         with suppress(RuntimeError):  # At exit, Qt's side may be gone already.
             self.blockSignals(True)
             for timer in self.findChildren(QTimer):
@@ -138,8 +112,12 @@ class State(QObject):
 
     def update(self, document: ProjectFile) -> None:
         assert self.project
-        self.project.update(document)
-        self.select()
+        try:
+            # Saved before its paint, a box would call the feature in it background.
+            self.project.save_paint()
+            self.project.update(document)
+        finally:
+            self.select()
 
     def edit_tomogram(self, **changes: Any) -> None:
         self.update(self.document.with_tomogram(self.current()[1].name, **changes))
@@ -183,7 +161,7 @@ class State(QObject):
             "" if isinstance(error, USER_ERRORS) else f"Unexpected {type(error).__name__}: "
         )
         self.error = unexpected + in_viewer_words(str(error))
-        self.touch()
+        self.failed.emit()
 
     def _listen(self, event: Event) -> None:
         if isinstance(event, Notice):
@@ -197,8 +175,20 @@ class State(QObject):
             try:
                 self.project.save_paint()
             except USER_ERRORS as error:
-                self.report(TomoloopError(f"Your latest strokes are not saved yet. {error}"))
+                self.report(TomoloopError(f"{UNSAVED} {error}"))
                 return
             self._saved_edits = edits
+            if self.error.startswith(UNSAVED):
+                self.error = ""
             self.painted.emit()
             self.touch()
+
+
+def _insist_on(save: Callable[[], object]) -> None:
+    while True:
+        try:
+            save()
+            return
+        except USER_ERRORS as error:
+            if not ask_to_retry(f"{UNSAVED} {error}"):
+                return

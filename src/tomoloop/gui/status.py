@@ -65,6 +65,7 @@ class Status(qt.QWidget):
         for widget in (self.error, *self.jobs.values(), self.log):
             layout.addWidget(widget)
         self.state.changed.connect(self._show_error)
+        self.state.failed.connect(self._show_error)
         self.state.noticed.connect(self._append)
 
     def _show_error(self) -> None:

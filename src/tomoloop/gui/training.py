@@ -69,10 +69,7 @@ class Training(RunControl):
 
     def _follow_view(self) -> None:
         view = self.scene.view() if self.results.run == self.results.training else None
-        if view and view != self.steering.view:
-            for overlay in self.results.overlays.values():
-                overlay.forget_outside(view.region)
-        self.steering.view = view
+        self.look_at(view, self.results.overlays.values())
 
     def _add_preview(self, event: Event) -> None:
         if self.results.run == self.results.training:

@@ -4,7 +4,6 @@ import html
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from qtpy import QtWidgets as qt
@@ -120,7 +119,12 @@ class Table(qt.QTableWidget):
                     item.setIcon(icons[key])
                 self.setItem(row, column, item)
         self.resizeColumnsToContents()
-        self.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.ResizeMode.Stretch)
+        # The spare room goes to the names in the first column or, if it has none, to all.
+        modes, header = qt.QHeaderView.ResizeMode, self.horizontalHeader()
+        named = all(isinstance(values[0], str) for values in rows.values())
+        header.setSectionResizeMode(modes.Interactive if named else modes.Stretch)
+        if headings:
+            header.setSectionResizeMode(0, modes.Stretch)
         self.setSortingEnabled(sorting)
 
     def _key(self, row: int) -> Any:
@@ -150,11 +154,22 @@ class Pictures(qt.QWidget):
             return
         self._shown = pictures
         self.setVisible(bool(pictures))
-        self.setToolTip(f"<p>From {html.escape(source)}</p>")
+        self.setToolTip(literal(f"From {source}"))
         for label, picture in zip(self.labels, pictures, strict=False):
             label.setPixmap(
                 as_pixmap(picture).scaled(self.EDGE, self.EDGE, Qt.AspectRatioMode.KeepAspectRatio)
             )
+
+
+def shortened(names: Sequence[str], room: int) -> list[str]:
+    """For headings that share `room` characters."""
+    most = max(5, room // max(1, len(names)))
+    return [name if len(name) <= most else name[: most - 1] + "." for name in names]
+
+
+def literal(text: str) -> str:
+    """For tooltips and message boxes, which would read a user's words as HTML."""
+    return f"<p>{html.escape(text)}</p>"
 
 
 def as_pixmap(rgb: Any) -> QPixmap:
@@ -163,16 +178,6 @@ def as_pixmap(rgb: Any) -> QPixmap:
     return QPixmap.fromImage(
         QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
     )
-
-
-def dialog(parent: qt.QWidget, title: str, *items: qt.QWidget) -> qt.QDialog:
-    """Shown without blocking. The first item takes the spare room."""
-    window = qt.QDialog(parent, windowTitle=title)
-    layout = qt.QVBoxLayout(window)
-    for item in items:
-        layout.addWidget(item, int(item is items[0]))
-    window.show()
-    return window
 
 
 def row(*items: qt.QWidget | str, stretch: Iterable[int] = ()) -> qt.QHBoxLayout:
@@ -247,19 +252,3 @@ def show_value(widget: qt.QWidget, value: Any) -> None:
                 widget.setText(value)
         elif widget.value() != value:
             widget.setValue(value)
-
-
-def ask_files(parent: qt.QWidget, title: str, suffixes: Sequence[str]) -> list[Path]:
-    patterns = " ".join(f"*{suffix}" for suffix in suffixes)
-    names, _ = qt.QFileDialog.getOpenFileNames(parent, title, "", f"Suitable files ({patterns})")
-    return list(map(Path, names))
-
-
-def ask_folder(parent: qt.QWidget, title: str) -> Path | None:
-    name = qt.QFileDialog.getExistingDirectory(parent, title)
-    return Path(name) if name else None
-
-
-def ask_new_file(parent: qt.QWidget, title: str, suffix: str) -> Path | None:
-    name, _ = qt.QFileDialog.getSaveFileName(parent, title, "", f"*{suffix}")
-    return Path(name) if name else None

@@ -7,6 +7,7 @@ from qtpy.QtGui import QColor
 
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import format_shape
+from tomoloop.gui.dialogs import ask_name
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.widgets import Table, heading, row, show_value, swatch
 from tomoloop.gui.workspace import Workspace
@@ -115,9 +116,11 @@ class AnnotatePage(Page):
         )
 
     def refresh(self) -> None:
-        workspace = self.workspace
-        feature = self.state.feature
-        features = self.state.document.features
+        workspace, feature, features = (
+            self.workspace,
+            self.state.feature,
+            self.state.document.features,
+        )
         boxes, annotator = workspace.boxes, workspace.annotator
         self.widget().setEnabled(workspace.scene.volume is not None)
         self.feature.offer({f.name: f.name for f in features}, feature and feature.name)
@@ -165,10 +168,9 @@ class AnnotatePage(Page):
                 raise TomoloopError(
                     f"A model knows this feature as {old.name}, so it keeps that name."
                 )
-            name, given = qt.QInputDialog.getText(self, "Rename", "New name:", text=old.name)
-            if given:
-                document = edits.with_feature_renamed(self.state.document, old.name, name.strip())
-                self.state.feature_name = name.strip()
+            if name := ask_name(self, "Rename", old.name):
+                document = edits.with_feature_renamed(self.state.document, old.name, name)
+                self.state.feature_name = name
                 self.state.update(document)
 
     def _recolour(self) -> None:

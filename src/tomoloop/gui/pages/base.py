@@ -1,13 +1,20 @@
 """What all pages share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from qtpy import QtWidgets as qt
+from qtpy.compat import isalive
 from qtpy.QtCore import Qt
 
+from tomoloop.events import Job
+from tomoloop.gui.dialogs import ask_folder
+from tomoloop.gui.forms import Form
+from tomoloop.gui.jobs import Work
 from tomoloop.gui.widgets import Choice
 from tomoloop.gui.workspace import Workspace
+from tomoloop.settings import Settings
 
 
 class Page(qt.QScrollArea):
@@ -33,7 +40,7 @@ class Page(qt.QScrollArea):
 
     def _refresh_if_seen(self) -> None:
         if self.isVisible():
-            self.refresh()
+            self.state.attempt(self.refresh)
 
     def lay_out(self, *items: qt.QWidget | qt.QLayout, grow: qt.QWidget | None = None) -> None:
         for item in items:
@@ -47,6 +54,16 @@ class Page(qt.QScrollArea):
     def acting(self, action: Callable[[Any], object]) -> Callable[[Any], None]:
         """A slot whose errors appear in the dock."""
         return lambda value: self.state.act(action, value)
+
+    def with_folder(self, title: str, action: Callable[[Path], object]) -> Callable[[], object]:
+        """An action that first asks for a folder."""
+        return lambda: (folder := ask_folder(self, title)) and action(folder)
+
+    def start_task(
+        self, label: str, start: Callable[[], Job[Any]], show: Callable[[Any], object]
+    ) -> None:
+        """A job outlives its dock. If that has been closed, its result is not shown."""
+        self.state.start_task(Work(label, start, lambda result: isalive(self) and show(result)))
 
     def button(
         self, text: str, tip: str, action: Callable[[], object], main: bool = False
@@ -75,6 +92,13 @@ class Page(qt.QScrollArea):
 
     def choice(self, tip: str, action: Callable[[Any], object]) -> Choice:
         return Choice(tip, self.acting(action))
+
+    def options_form(self, owner: Any, model: type[Settings], names: Sequence[str]) -> Form:
+        """Its values are kept in `owner.options`, which outlives the page."""
+        form = Form(model, names)
+        form.set_values(owner.options)
+        form.edited.connect(lambda: setattr(owner, "options", form.values()))
+        return form
 
     def model_choice(self) -> Choice:
         return self.choice("The model whose results are shown.", self.workspace.results.choose)

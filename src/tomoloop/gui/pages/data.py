@@ -1,14 +1,12 @@
 """The project's tomograms, and what can be brought in."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 from qtpy import QtWidgets as qt
 
 from tomoloop.geometry import format_shape
+from tomoloop.gui.dialogs import ask_files, confirm
 from tomoloop.gui.pages.base import Page
-from tomoloop.gui.pages.labels_dialog import LabelsDialog
-from tomoloop.gui.widgets import Table, Text, ask_files, ask_folder, heading, row, show_value
+from tomoloop.gui.pages.import_dialogs import FlavourDialog, LabelsDialog
+from tomoloop.gui.widgets import Table, Text, heading, row, show_value
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import volumes
 from tomoloop.io.project.document import BoxKind, TomogramEntry
@@ -54,7 +52,7 @@ class DataPage(Page):
         self.relink = self.button(
             "Relink…",
             "Look for the missing files in a folder.",
-            self._with_folder("Where are the files now?", lambda f: workspace.importer.relink(f)),
+            self.with_folder("Where are the files now?", lambda f: workspace.importer.relink(f)),
             main=True,
         )
         self.turn = self.button(
@@ -74,23 +72,29 @@ class DataPage(Page):
             "Remove", "Take it and its results out of the project. Its file stays.", self._remove
         )
         bring_in = [
-            self.button("Labels…", "Label files or a Labels layer.", self._import_labels),
+            self.button(
+                "Labels…", "Label files or a Labels layer.", lambda: LabelsDialog(self).open()
+            ),
             self.button(
                 "Boxes…",
                 "Centres from STAR, CSV or IMOD, as boxes like the Annotate page's.",
                 self._import_boxes,
             ),
-            self.button("Flavour…", "Other versions: denoised, even, odd.", self._import_flavour),
+            self.button(
+                "Flavour…",
+                "Other versions: denoised, even, odd.",
+                lambda: FlavourDialog(self).open(),
+            ),
             self.button(
                 "Training set…",
                 "Train on it beside the annotations.",
-                self._with_folder("Training set", lambda f: workspace.importer.add_set(f)),
+                self.with_folder("Training set", lambda f: workspace.importer.add_set(f)),
             ),
         ]
         export = self.button(
             "Export training set…",
             "Extract the annotated boxes in easymode's layout, into an empty folder.",
-            self._with_folder(
+            self.with_folder(
                 "An empty folder for the set", lambda f: workspace.importer.export_set(f)
             ),
         )
@@ -110,7 +114,7 @@ class DataPage(Page):
                 self.button(
                     "Open or new…",
                     "Choose a project's folder, or an empty one for a new project.",
-                    self._with_folder("A project, or an empty folder", state.open),
+                    self.with_folder("A project, or an empty folder", state.open),
                 ),
                 stretch=[0],
             ),
@@ -123,8 +127,8 @@ class DataPage(Page):
                 ),
                 self.button(
                     "Add folder…",
-                    "Every tomogram in a folder.",
-                    self._with_folder("Tomograms", lambda f: workspace.importer.open([f])),
+                    "Every tomogram in a folder, or one OME-Zarr.",
+                    self.with_folder("Tomograms", lambda f: workspace.importer.open([f])),
                 ),
                 self.sample,
                 self.layers,
@@ -172,13 +176,9 @@ class DataPage(Page):
 
     def _details(self, entry: TomogramEntry) -> str:
         sets = len(self.state.document.training_sets)
-        extras = ["reference labels"] * bool(entry.references) + [f"{sets} imported sets"] * bool(
-            sets
-        )
+        extras = ["reference labels"] * bool(entry.references)
+        extras += [f"{sets} imported sets"] * bool(sets)
         return ", ".join([f"{format_shape(entry.shape)} voxels", *extras])
-
-    def _with_folder(self, title: str, action: Callable[[Path], object]) -> Callable[[], object]:
-        return lambda: (folder := ask_folder(self, title)) and action(folder)
 
     def _add_files(self) -> None:
         self.workspace.importer.open(ask_files(self, "Tomograms", volumes.SUFFIXES))
@@ -203,18 +203,12 @@ class DataPage(Page):
 
     def _remove(self) -> None:
         project, entry = self.state.current()
-        if entry.boxes or project.paint(entry).is_painted:
-            question = "This tomogram is annotated. Take it out of the project?"
-            if (
-                qt.QMessageBox.question(self, "Remove", question)
-                != qt.QMessageBox.StandardButton.Yes
-            ):
-                return
+        annotated = entry.boxes or project.paint(entry).is_painted
+        question = "This tomogram is annotated. Take it out of the project?"
+        if annotated and not confirm(self, "Remove", question):
+            return
         self.state.say(f"The annotations of {entry.name} are kept in {project.remove(entry)}")
         self.state.select()
-
-    def _import_labels(self) -> None:
-        LabelsDialog(self.workspace, self).open()
 
     def _import_boxes(self) -> None:
         from tomoloop.io.centres import SUFFIXES
@@ -224,9 +218,3 @@ class DataPage(Page):
         like = kind, boxes.features(), boxes.edge
         if files := ask_files(self, "Box centres", SUFFIXES):
             self.workspace.importer.add_boxes(files, like)
-
-    def _import_flavour(self) -> None:
-        if files := ask_files(self, "Other versions of the tomograms", volumes.SUFFIXES):
-            name, given = qt.QInputDialog.getText(self, "Flavour", "Its name:", text="denoised")
-            if given:
-                self.workspace.importer.add_flavour(name.strip(), files)

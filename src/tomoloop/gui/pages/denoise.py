@@ -7,14 +7,15 @@ from qtpy import QtWidgets as qt
 
 from tomoloop.gui.comparison import PLANES
 from tomoloop.gui.denoising import GENERAL
+from tomoloop.gui.dialogs import ask_files
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
+from tomoloop.gui.pages.import_dialogs import HalvesDialog
 from tomoloop.gui.pages.training import TrainingPage
 from tomoloop.gui.plots import MetricPlot, SpectrumPlot
 from tomoloop.gui.state import TASK
-from tomoloop.gui.widgets import Text, ask_files, folded, row, show_value, stack
+from tomoloop.gui.widgets import Text, folded, row, show_value, stack
 from tomoloop.gui.workspace import Workspace
-from tomoloop.io import volumes
 from tomoloop.io.project.halves import HALVES, has_halves
 from tomoloop.settings import DenoiserSettings, DenoiseSettings, DistillSettings, ReadSettings
 
@@ -50,7 +51,9 @@ class LearnPage(TrainingPage):
         plots = [MetricPlot("loss"), MetricPlot("agreement", "epoch")]
         super().__init__(workspace, workspace.denoising, DenoiserSettings, ELSEWHERE, plots)
         self.halves = Text()
-        add = self.button("Add halves…", "Even files, then odd ones. They pair by name.", self._add)
+        add = self.button(
+            "Add halves…", "Even and odd ones pair by name.", lambda: HalvesDialog(self).open()
+        )
         self.method = self.choice("What to learn.", lambda method: None)
         self.tilts = Form(DenoiserSettings, ["tilt_range"], {"tilt_range": "estimated"})
         self.forms.append(self.tilts)
@@ -84,20 +87,14 @@ class LearnPage(TrainingPage):
         super().show_settings(values)
         self.method.setCurrentIndex(self.method.findData(values.get("method", "n2n")))
 
-    def _add(self) -> None:
-        even = ask_files(self, "The even halves", volumes.SUFFIXES)
-        if even and (odd := ask_files(self, "The odd halves", volumes.SUFFIXES)):
-            self.workspace.denoising.add_halves(even, odd)
-
 
 class ComparePage(Page):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         denoising, comparison = workspace.denoising, workspace.comparison
         self.model = self.choice("Yours, or one of easymode's general ones.", denoising.choose)
-        self.advanced = Form(DenoiseSettings, ["tta", "iter", "batch", "defocus", "table", "gpu"])
-        self.advanced.set_values(denoising.options)
-        self.advanced.edited.connect(self._store_options)
+        names = ["tta", "iter", "batch", "defocus", "table", "gpu"]
+        self.advanced = self.options_form(denoising, DenoiseSettings, names)
         self.tomogram = self.button(
             "This tomogram", "The result becomes a flavour.", denoising.denoise, main=True
         )
@@ -181,9 +178,6 @@ class ComparePage(Page):
         if found and not found.correlation:
             lines.append("The FSC needs halves.")
         self.summary.say(" ".join([*lines, "A filled wedge can hold invented features."]))
-
-    def _store_options(self) -> None:
-        self.workspace.denoising.options = self.advanced.values()
 
     def _import(self) -> None:
         for file in ask_files(self, "A denoiser", [".safetensors", ".h5"]):

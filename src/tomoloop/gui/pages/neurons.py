@@ -8,9 +8,9 @@ from napari.layers import Points, Vectors
 from qtpy import QtWidgets as qt
 
 from tomoloop.events import Job
-from tomoloop.gui.jobs import Work
+from tomoloop.gui.dialogs import ask_files
 from tomoloop.gui.pages.standalone import ConfusionTable, LearnPage, UsePage
-from tomoloop.gui.widgets import Table, Text, ask_files
+from tomoloop.gui.widgets import Table, Text
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io.morphologies import MORPHOLOGY_SUFFIXES, Morphology, read_morphology
 from tomoloop.settings.neurons import NeuronSettings
@@ -56,10 +56,16 @@ class MorphologyPage(UsePage):
         super().refresh()
         self.caption.say(self.confusion.show_run(self.control.chosen))
 
+    def clear(self) -> None:
+        super().clear()
+        self.verdict.clear()
+        self.chances.fill([], {}, None)
+
     def _open_one(self) -> None:
         if files := ask_files(self, "A morphology", MORPHOLOGY_SUFFIXES):
             weights = self.control.weights() if self.control.chosen else None
-            self.state.start_task(Work("Reading", lambda: _examine(files[0], weights), self._show))
+            self.start_task("Reading", lambda: _examine(files[0], weights), self._show)
+            self.clear()
 
     def _show(self, result: Any) -> None:
         file, cell, places, attention, chances = result
@@ -82,8 +88,7 @@ class MorphologyPage(UsePage):
                     size=size,
                 )
             )
-        self.workspace.viewer.dims.ndisplay = 3
-        self.control.show(*layers)
+        self.control.exhibit.show(*layers)
         ranked = sorted(chances.items(), key=lambda item: -item[1])
         self.verdict.say(
             f"{file.name}: {ranked[0][0]}. Yellow nodes count most." if ranked else file.name

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels
 from qtpy import QtWidgets as qt
+from qtpy.QtCore import Qt
 
 from tomoloop.errors import TomoloopError
-from tomoloop.events import Job
-from tomoloop.gui.jobs import Work
+from tomoloop.gui.dialogs import ask_files
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.standalone import LearnPage, Legend, UsePage
 from tomoloop.gui.pictures import class_layer, picture_layer
-from tomoloop.gui.widgets import Table, Text, ask_files, row
+from tomoloop.gui.widgets import Table, Text, row
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import pictures
 from tomoloop.io.pairing import candidates
@@ -23,6 +23,7 @@ from tomoloop.ops.instances import compare
 from tomoloop.settings.images import NucleiPredictSettings, NucleiSettings, NucleusMasks
 
 MOST_ROWS = 5000
+BESIDE = "Masks from the Train page show beside the result."
 ADVICE = (
     "Paint every nucleus in the image, since what is left counts as background. "
     "Press “Next nucleus” before each. Crop large images first."
@@ -80,15 +81,10 @@ class FindPage(UsePage):
         super().__init__(workspace, learn)
         self.results: dict[Path, tuple[Path, ...]] = {}
         self.image = self.choice("The image to show.", self._show)
-        self.summary, self.legend = (
-            Text("Masks from the Train page show beside the result."),
-            Legend(),
-        )
+        self.summary, self.legend = Text(BESIDE), Legend()
         self.table = Table("Click a nucleus to go to it.", self.acting(self._go_to))
         self.table.setSortingEnabled(True)
-        self.table.sortByColumn(
-            0, self.table.horizontalHeader().sortIndicatorOrder().AscendingOrder
-        )
+        self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         find = self.button("Images…", "Find the nuclei in these.", self._find, main=True)
         self.lay_out(
             self.models,
@@ -99,30 +95,23 @@ class FindPage(UsePage):
             grow=self.table,
         )
 
+    def clear(self) -> None:
+        super().clear()
+        self.results = {}
+        self.image.offer({}, None)
+        self.summary.say(BESIDE)
+        self.legend.clear()
+        self.table.fill([], {}, None)
+
     def _find(self) -> None:
-        weights = self.control.weights()
-        if not (files := ask_files(self, "Images", pictures.PICTURE_SUFFIXES)):
-            return
-        settings = NucleiPredictSettings(
-            model=weights, data=files, output=weights.parent / "predicted", overwrite=True
-        )
+        self.predict_images("Finding nuclei", NucleiPredictSettings, self._take)
 
-        def start() -> Job[Any]:
-            from tomoloop.tasks.nuclei.predict import predict
-
-            return predict(settings)
-
-        def done(result: Any) -> None:
-            written = {one.name: one.paths for one in result.written}
-            self.results = {
-                file: written[name_of(file)] for file in files if name_of(file) in written
-            }
-            self.image.offer({file.name: file for file in self.results}, None)
-            self.state.say(f"The results are in {settings.output}")
-            if self.results:
-                self._show(next(iter(self.results)))
-
-        self.state.start_task(Work("Finding nuclei", start, done))
+    def _take(self, files: list[Path], result: Any) -> None:
+        written = {one.name: one.paths for one in result.written}
+        self.results = {file: written[name_of(file)] for file in files if name_of(file) in written}
+        self.image.offer({file.name: file for file in self.results}, None)
+        if self.results:
+            self._show(next(iter(self.results)))
 
     def _show(self, file: Path) -> None:
         picture, (numbered, typed, listed) = pictures.read_picture(file), self.results[file]
@@ -148,7 +137,7 @@ class FindPage(UsePage):
                 f" The reference, on the right, has {matches.true}. PQ "
                 f"{matches.panoptic_quality:.2f}."
             )
-        self.control.show(*layers)
+        self.control.exhibit.show(*layers)
         self.summary.say(text)
         counts = table["type"].value_counts()
         self.legend.show_classes(

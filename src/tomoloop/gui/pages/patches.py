@@ -1,11 +1,10 @@
 """The dock for classifying patches."""
 
+from pathlib import Path
 from typing import Any
 
 from qtpy import QtWidgets as qt
 
-from tomoloop.events import Job
-from tomoloop.gui.jobs import Work
 from tomoloop.gui.pages.standalone import (
     ConfusionTable,
     LearnPage,
@@ -13,7 +12,7 @@ from tomoloop.gui.pages.standalone import (
     UsePage,
 )
 from tomoloop.gui.pictures import class_layer, picture_layer
-from tomoloop.gui.widgets import Table, Text, ask_files
+from tomoloop.gui.widgets import Table, Text
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io import pictures
 from tomoloop.io.tables import read_table
@@ -52,40 +51,29 @@ class ClassifyPage(UsePage):
         super().refresh()
         self.caption.say(self.confusion.show_run(self.control.chosen))
 
+    def clear(self) -> None:
+        super().clear()
+        self.legend.clear()
+        self.table.fill([], {}, None)
+
     def _classify(self) -> None:
-        weights = self.control.weights()
-        if not (files := ask_files(self, "Images", pictures.PICTURE_SUFFIXES)):
-            return
-        settings = PatchPredictSettings(
-            model=weights, data=files, output=weights.parent / "predicted", overwrite=True
-        )
+        self.predict_images("Classifying", PatchPredictSettings, self._take)
 
-        def start() -> Job[Any]:
-            from tomoloop.tasks.patches.predict import predict
-
-            return predict(settings)
-
-        def done(result: Any) -> None:
-            maps = {
-                one.name: path
-                for one in result.written
-                for path in one.paths
-                if path.suffix == ".tif"
-            }
-            labels = {}
-            for path in (path for path in result.paths if path.suffix == ".csv"):
-                labels = dict(read_table(path, ["file", "label"])[0][["file", "label"]].values)
-            rows = {
-                (file, maps.get(name_of(file))): (file.name, labels.get(str(file), "a map"))
-                for file in files
-                if str(file) in labels or name_of(file) in maps
-            }
-            self.table.fill(("Image", "Class"), rows, None)
-            self.state.say(f"The results are in {settings.output}")
-            if rows:
-                self._show(next(iter(rows)))
-
-        self.state.start_task(Work("Classifying", start, done))
+    def _take(self, files: list[Path], result: Any) -> None:
+        maps = {
+            one.name: path for one in result.written for path in one.paths if path.suffix == ".tif"
+        }
+        labels = {}
+        for path in (path for path in result.paths if path.suffix == ".csv"):
+            labels = dict(read_table(path, ["file", "label"])[0][["file", "label"]].values)
+        rows = {
+            (file, maps.get(name_of(file))): (file.name, labels.get(str(file), "a map"))
+            for file in files
+            if str(file) in labels or name_of(file) in maps
+        }
+        self.table.fill(("Image", "Class"), rows, None)
+        if rows:
+            self._show(next(iter(rows)))
 
     def _show(self, key: Any) -> None:
         file, mapped = key
@@ -93,4 +81,4 @@ class ClassifyPage(UsePage):
         if mapped:
             layers.append(class_layer(pictures.read_picture(mapped).data[0], "classes"))
         self.legend.show_classes(pictures.classes_in(mapped) if mapped else [])
-        self.control.show(*layers)
+        self.control.exhibit.show(*layers)

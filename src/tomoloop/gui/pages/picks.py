@@ -1,8 +1,12 @@
 """The Review page's tool for picks."""
 
+from pathlib import Path
+
+from qtpy import QtWidgets as qt
+
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
-from tomoloop.gui.widgets import Text, ask_folder, row, show_value
+from tomoloop.gui.widgets import Text, row, show_value
 from tomoloop.gui.workspace import Workspace
 from tomoloop.settings import ExportSettings, FindSettings
 
@@ -41,16 +45,23 @@ class PicksPage(Page):
             list(ExportSettings.model_fields),
             {"tomograms": "optional", "tilt_apix": "for relion4"},
         )
+        for label in (
+            *self.form.findChildren(qt.QLabel),
+            *self.export_form.findChildren(qt.QLabel),
+        ):
+            label.setMinimumWidth(self.fontMetrics().horizontalAdvance("Min. length (Å)") + 12)
+        self.overwrite = qt.QCheckBox("Overwrite", toolTip="Replace picks that were exported.")
         self.lay_out(
             row(self.active, self.summary, stretch=[1]),
             self.form,
             self.export_form,
             row(
                 self.discard,
+                self.overwrite,
                 self.button(
                     "Export picks…",
                     "Write a file for each segmented tomogram, with your edits.",
-                    self._export,
+                    self.with_folder("A folder for the picks", self._export),
                 ),
             ),
         )
@@ -61,6 +72,6 @@ class PicksPage(Page):
         self.summary.say(picker.summary + ", edited" * picker.edited)
         self.discard.setEnabled(picker.edited)
 
-    def _export(self) -> None:
-        if folder := ask_folder(self, "A folder for the picks"):
-            self.workspace.picker.export(folder, self.export_form.values())
+    def _export(self, folder: Path) -> None:
+        options = self.export_form.values()
+        self.workspace.picker.export(folder, options, self.overwrite.isChecked())

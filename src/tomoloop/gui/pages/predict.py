@@ -2,13 +2,11 @@
 
 from functools import partial
 
-from qtpy.QtWidgets import QInputDialog
-
 from tomoloop.gui.denoising import GENERAL
-from tomoloop.gui.forms import Form
+from tomoloop.gui.dialogs import ask_files, ask_name
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.state import TASK
-from tomoloop.gui.widgets import Table, Text, ask_files, folded, heading, row
+from tomoloop.gui.widgets import Table, Text, folded, heading, row
 from tomoloop.gui.workspace import Workspace
 from tomoloop.settings import PredictSettings
 
@@ -21,9 +19,9 @@ class PredictPage(Page):
         self.import_model = self.button(
             "Import…", "Copy a model into the project: ours, or easymode's .h5.", self._import
         )
-        self.advanced = Form(PredictSettings, ["tta", "tile", "overlap", "gpu"])
-        self.advanced.set_values(results.options)
-        self.advanced.edited.connect(self._store_options)
+        self.advanced = self.options_form(
+            results, PredictSettings, ["tta", "tile", "overlap", "gpu"]
+        )
         self.view = self.button(
             "Visible region", "Just what the canvas shows. Nothing is saved.", results.predict_view
         )
@@ -91,16 +89,10 @@ class PredictPage(Page):
             where = project.results_folder(results.run)
             self.summary.say(f"{done} of {len(entries)} tomograms are segmented, in {where}")
 
-    def _store_options(self) -> None:
-        self.workspace.results.options = self.advanced.values()
-
     def _import(self) -> None:
         for file in ask_files(self, "A model", [".safetensors", ".h5"]):
             self.workspace.results.import_model(file)
 
     def _keep(self) -> None:
-        name, given = QInputDialog.getText(
-            self, "Library", "Its name:", text=self.state.feature and self.state.feature.name
-        )
-        if given:
-            self.workspace.library.keep(name.strip())
+        if name := ask_name(self, "Library", self.state.feature.name if self.state.feature else ""):
+            self.workspace.library.keep(name)

@@ -8,7 +8,7 @@ from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.picks import PicksPage
 from tomoloop.gui.plots import BLUE, ORANGE, TradeOffPlot
 from tomoloop.gui.review import AGREEMENT_COLOURS, FALSE, HIT, MISSED
-from tomoloop.gui.widgets import Table, Text, ask_folder, row, show_value
+from tomoloop.gui.widgets import Table, Text, row, show_value, stack
 from tomoloop.gui.workspace import Workspace
 from tomoloop.ops.metrics import LEVELS, threshold_index
 from tomoloop.tasks.segment.review import TOLERANCE
@@ -59,11 +59,9 @@ class ReviewPage(Page):
         self.gallery.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         self.gallery.setIconSize(QSize(ICON, ICON))
         self.gallery.verticalHeader().setDefaultSectionSize(ICON + 4)
-        curves = qt.QWidget()
-        stack = qt.QVBoxLayout(curves)
-        stack.setContentsMargins(2, 4, 2, 0)
-        for widget in (*self.scores, self.plot):
-            stack.addWidget(widget, int(widget is self.plot))
+        curves = stack(*self.scores, self.plot)
+        curves.layout().setContentsMargins(2, 4, 2, 0)
+        curves.layout().setStretchFactor(self.plot, 1)
         self.tabs = qt.QTabWidget()
         self.tabs.addTab(self.gallery, "Gallery")
         self.tabs.addTab(curves, "Precision and recall")
@@ -84,7 +82,7 @@ class ReviewPage(Page):
                 self.button(
                     "Export masks…",
                     "Write every result as a mask, with this threshold and size.",
-                    self._export,
+                    self.with_folder("A folder for the masks", review.export),
                 ),
             ),
             grow=self.tabs,
@@ -148,7 +146,3 @@ class ReviewPage(Page):
         for label, line in zip(self.scores, [*lines, ""], strict=False):
             label.say(line)
             label.setVisible(bool(line))
-
-    def _export(self) -> None:
-        if folder := ask_folder(self, "A folder for the masks"):
-            self.workspace.review.export(folder)

@@ -10,8 +10,9 @@ from qtpy.QtCore import Qt, QTimer
 
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Epoch
+from tomoloop.gui.dialogs import ask_folder, ask_new_file
 from tomoloop.gui.plots import Plot, curve_of, pen
-from tomoloop.gui.widgets import Text, ask_folder, ask_new_file, row, stack, swatch
+from tomoloop.gui.widgets import Text, literal, row, stack, swatch
 from tomoloop.io.curves import metrics_of, write_curves
 from tomoloop.io.project.edits import COLOURS
 from tomoloop.io.runs import LOG, read_log
@@ -45,7 +46,7 @@ class RunBrowser(qt.QDialog):
     def add(self, folders: Iterable[Path]) -> None:
         for folder in (folder for folder in folders if folder not in self.logs):
             item = qt.QListWidgetItem(swatch(COLOURS[len(self.logs) % len(COLOURS)]), folder.name)
-            item.setToolTip(str(folder))
+            item.setToolTip(literal(str(folder)))
             item.setCheckState(Qt.CheckState.Checked)
             self.logs[folder] = []
             self.list.addItem(item)

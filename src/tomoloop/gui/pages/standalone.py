@@ -1,20 +1,26 @@
 """What the docks for nuclei, patches and neurons share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from qtpy import QtWidgets as qt
 
+from tomoloop.events import Job
+from tomoloop.gui.dialogs import ask_files, ask_folder
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.training import TrainingPage
 from tomoloop.gui.plots import MetricPlot
 from tomoloop.gui.standalone import Standalone
-from tomoloop.gui.widgets import Table, ask_files, ask_folder, row, swatch
+from tomoloop.gui.widgets import Table, row, shortened, swatch
 from tomoloop.gui.workspace import Workspace
 from tomoloop.io.confusion import SUFFIX, Confusion
+from tomoloop.io.pictures import PICTURE_SUFFIXES
 from tomoloop.io.project.edits import COLOURS
+from tomoloop.settings import Settings
 from tomoloop.settings.training import TaskSettings
 
 
@@ -65,11 +71,15 @@ class UsePage(Page):
     def __init__(self, workspace: Workspace, learn: LearnPage) -> None:
         super().__init__(workspace)
         self.learn, self.control = learn, learn.control
-        self.model = self.choice("The model to use.", self.control.choose)
+        self.model = self.choice("The model to use.", self._choose)
         self.models = row(
             "Model",
             self.model,
-            self.button("Open…", "A run's folder from elsewhere.", self._open),
+            self.button(
+                "Open…",
+                "A run's folder from elsewhere.",
+                self.with_folder("A run's folder", self._open),
+            ),
             stretch=[1],
         )
 
@@ -79,9 +89,42 @@ class UsePage(Page):
         options = {str(f) if names.count(f.name) > 1 else f.name: f for f in folders}
         self.model.offer(options or {"none yet": None}, self.control.chosen)
 
-    def _open(self) -> None:
-        if folder := ask_folder(self, "A run's folder"):
-            self.control.import_run(folder)
+    def clear(self) -> None:
+        """Take the results away, or they would pass for those of the next job or model."""
+        self.control.exhibit.remove_results()
+
+    def predict_images(
+        self, label: str, model: type[Settings], show: Callable[[list[Path], Any], object]
+    ) -> None:
+        """Ask for images, and write their results beside the chosen model."""
+        weights = self.control.weights()
+        if not (files := ask_files(self, "Images", PICTURE_SUFFIXES)):
+            return
+        output = weights.parent / "predicted"
+        settings = model.parse(
+            {"model": weights, "data": files, "output": output, "overwrite": True}
+        )
+
+        def start() -> Job[Any]:
+            module = import_module(f"tomoloop.tasks.{self.control.task}.predict")
+            return (yield from module.predict(settings))
+
+        def done(result: Any) -> None:
+            if result.written:
+                self.state.say(f"The results are in {output}")
+            show(files, result)
+
+        self.start_task(label, start, done)
+        self.clear()
+
+    def _choose(self, folder: Path | None) -> None:
+        if folder != self.control.chosen:
+            self.clear()
+        self.control.choose(folder)
+
+    def _open(self, folder: Path) -> None:
+        self.control.import_run(folder)
+        self.clear()
 
 
 class ConfusionTable(Table):
@@ -101,7 +144,7 @@ class ConfusionTable(Table):
             self.fill(["true"], {}, None)
             return "No validation yet."
         confusion = Confusion.read(files[0])
-        short = [name[:5] for name in confusion.classes]
+        short = shortened(confusion.classes, 36)
         self.fill(
             ["true", *short], {n: list(r.values()) for n, r in enumerate(confusion.rows())}, None
         )

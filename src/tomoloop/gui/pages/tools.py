@@ -8,17 +8,9 @@ from qtpy import QtWidgets as qt
 from qtpy.QtGui import QPixmap
 
 from tomoloop.events import Job, Notice
+from tomoloop.gui.dialogs import ask_files, ask_folder, ask_new_file, dialog
 from tomoloop.gui.jobs import Work
-from tomoloop.gui.widgets import (
-    Table,
-    Text,
-    ask_files,
-    ask_folder,
-    ask_new_file,
-    dialog,
-    row,
-    stack,
-)
+from tomoloop.gui.widgets import Table, Text, row, stack
 from tomoloop.io.documents import read_settings, write_settings
 from tomoloop.io.runs import OF_ONE_START
 from tomoloop.settings.text import command_line
@@ -73,7 +65,7 @@ class Tools(qt.QWidget):
         def start() -> Job[Any]:
             return (yield from question((yield from build())))
 
-        self.page.state.start_task(Work(label, start, show))
+        self.page.start_task(label, start, show)
 
     def _show(self, title: str, *items: qt.QWidget) -> None:
         if self.dialog:

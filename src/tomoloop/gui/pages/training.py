@@ -6,6 +6,7 @@ from typing import Any
 
 from qtpy import QtWidgets as qt
 
+from tomoloop.gui.dialogs import confirm
 from tomoloop.gui.forms import Form
 from tomoloop.gui.pages.base import Page
 from tomoloop.gui.pages.run_browser import RunBrowser
@@ -112,15 +113,13 @@ class TrainingPage(Page):
 
     def _train(self) -> None:
         settings = self.settings()
-        if not RunFolder(settings.folder, settings.title).state.exists():
-            self.control.train(settings)
-            return
-        box = qt.QMessageBox
         question = (
             f"There is already a run called {settings.title}, which a new one never replaces. "
             "Resume it?"
         )
-        if box.question(self, "Resume", question) == box.StandardButton.Yes:
+        if not RunFolder(settings.folder, settings.title).state.exists():
+            self.control.train(settings)
+        elif confirm(self, "Resume", question):
             self._resume(settings.title)
 
     def _resume(self, title: str | None = None) -> None:
