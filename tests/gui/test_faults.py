@@ -127,7 +127,6 @@ def test_damaged_and_pickled_models_are_refused(user, seen, save, model, stained
     user.press("This tomogram")
     refused(user, "model.safetensors")
 
-    Path("bad/model.confusion.csv").write_text("true,a\na,x\n")
     for name, button, file in (
         ("Nuclei", "Images…", "slide.png"),
         ("Patches", "Images…", "slide.png"),
@@ -137,8 +136,14 @@ def test_damaged_and_pickled_models_are_refused(user, seen, save, model, stained
         tabs.setCurrentWidget(tabs.use)
         user.press("Open…", choosing="bad")
         user.press(button, choosing=file)
-        refused(user, "bad")
+        refused(user, "model.safetensors")
     assert not Path("sprung").exists()
+
+    Path("bad/model.confusion.csv").mkdir()
+    user.state.touch()
+    refused(user, "model.confusion.csv")
+    with user.qtbot.assertNotEmitted(user.state.changed, wait=50):
+        pass
 
 
 def test_old_results_never_stand_in_for_a_job_that_failed(

@@ -125,6 +125,8 @@ def test_a_full_disk_is_reported_and_costs_no_annotation(user, seen, save, monke
     assert saved() == (1, [1, 1])
 
 
+# mrcfile leaves a file open if it cannot make it long enough.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_full_disk_ends_jobs_with_a_message_and_they_run_again(user, seen, save, tmp_path):
     user.panel.open([new_project(tmp_path / "project", save("TS_1.mrc", seen.tomogram))])
     workspace = user.workspace
@@ -153,6 +155,7 @@ def test_a_full_disk_ends_jobs_with_a_message_and_they_run_again(user, seen, sav
     fails(lambda: workspace.review.export(tmp_path / "masks"))
     assert not list((tmp_path / "masks").iterdir())
     assert results.overlays["membrane"].result is not None
+    gc.collect()
 
 
 def test_two_viewers_never_edit_the_same_files(user, seen, save, stained):
@@ -187,21 +190,25 @@ def test_fifty_rounds_of_open_train_and_close_leave_nothing_behind(user, seen, s
             user.settle()
         kinds = Project, Trainer, Dock
         alive = Counter(k.__name__ for o in gc.get_objects() for k in kinds if k in type(o).__mro__)
-        threads = {"python": threading.active_count(), "native": process.num_threads()}
-        widgets = len(QApplication.allWidgets())
-        return {**alive, **threads, "widgets": widgets}, process.memory_info().rss
+        # Python lists a stand-in for each Qt thread that it has seen, even one that has ended.
+        threads = [one for one in threading.enumerate() if not one.name.startswith("Dummy")]
+        counts = {**alive, "threads": len(threads), "widgets": len(QApplication.allWidgets())}
+        return counts, process.num_threads(), process.memory_info().rss
 
-    for number in range(60):
-        if number == 10:
-            counts, memory = census()
+    user.viewer.window.resize(900, 500)
+
+    for number in range(55):
+        if number == 5:
+            counts, native_threads, memory = census()
         user.open_dock("All steps").open([new_project(tmp_path / str(number), file)])
         page = user.panel.show_page("Train")
         page.advanced.set_values(TINY)
-        user.press(page.train)
+        page.refresh()
+        page.train.click()
         user.finish()
         assert user.workspace.results.overlays
-    now, grown = census()
-    print(counts, now, memory / 2**20, grown / 2**20)
-    assert all(now[kind] <= counts.get(kind, 0) for kind in now), (counts, now)
-    # One model with its optimiser takes 5 MB, so keeping each would add 250 MB.
-    assert grown - memory < 40 * 2**20
+    after = census()
+    assert after[0] == counts
+    assert after[1] <= native_threads + 4  # Qt's pool of threads comes and goes.
+    # A model with its optimiser takes 5 MB, so keeping each would add 250 MB.
+    assert after[2] < memory + 40 * 2**20

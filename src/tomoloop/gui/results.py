@@ -97,7 +97,7 @@ class Results:
         if entry is None or self.scene.volume is None:
             self.overlays = {}
             return
-        self.scene.keep_only("result", self.state.document.feature_names if self.run else [])
+        self.scene.keep_only("result", self.state.document.feature_names)
         files = self.files(entry)
         versions = {feature: path.stat().st_mtime_ns for feature, path in files.items()}
         if self.scene.differs("results", (self.run, versions, entry.invert)):
@@ -192,9 +192,11 @@ class Results:
 
     def _show(self) -> None:
         limits = (level(self.threshold) - 1, CERTAIN)
-        for feature in self.state.document.features if self.run else ():
+        for feature in self.state.document.features:
             overlay = self.overlays.get(feature.name)
             layer = self.scene.layer("result", feature.name)
+            if layer is None and self.run is None:
+                continue
             if self.scene.differs(f"data of {feature.name}", overlay) or layer is None:
                 data = self.scene.blank() if overlay is None else overlay
                 layer = self.scene.show("result", Image, data, feature.name, **RESULT_LOOK)

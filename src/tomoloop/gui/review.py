@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Progress
-from tomoloop.geometry import Region
+from tomoloop.geometry import Region, Shape
 from tomoloop.gui.display import label_colours
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.overlay import Overlay
@@ -155,11 +155,7 @@ class Review:
             masks: dict[str, Voxels] = {}
             for feature, overlay in overlays.items():
                 assert overlay.result is not None
-                with tempfile.TemporaryFile() as file:
-                    # Mapping a file that the disk has no room for would crash the viewer.
-                    file.writelines(bytes(slab.size) for slab in Region.of(overlay.shape).slabs())
-                    file.flush()
-                    masks[feature] = mask = np.memmap(file, bool, "r+", shape=overlay.shape)
+                masks[feature] = mask = _mask_on_disk(overlay.shape)
                 yield from review.fill_mask(overlay.result, threshold, smallest, mask)
             return masks
 
@@ -203,3 +199,16 @@ class Review:
 
     def _passes(self, values: NDArray[Any]) -> NDArray[np.bool_]:
         return values >= level(self.results.threshold)
+
+
+def _mask_on_disk(shape: Shape) -> NDArray[np.bool_]:
+    try:
+        with tempfile.TemporaryFile() as file:
+            # Filling a mapped file that the disk has no room for would crash the viewer.
+            file.writelines(bytes(slab.size) for slab in Region.of(shape).slabs())
+            file.flush()
+            return np.memmap(file, bool, "r+", shape=shape)
+    except OSError as error:
+        raise TomoloopError(
+            f"No room for a mask in {tempfile.gettempdir()} ({error.strerror}). Free some space."
+        ) from error
