@@ -5,9 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from qtpy.QtWidgets import QComboBox, QPushButton, QWidget
 
 import tomoloop
-from tomoloop.gui.docks import PAGES
+from tomoloop.gui.docks import OTHER_TASKS, PAGES
 from tomoloop.gui.forms import Form
 from tomoloop.gui.review import HIT
 from tomoloop.gui.state import TASK
@@ -147,8 +148,6 @@ def test_closing_or_dying_mid_run_loses_nothing(sample, ending, delay, status):
 
 @pytest.mark.parametrize("theme", ["dark", "light"])
 def test_every_page_fits_a_small_dock_and_explains_itself(user, sample, model, theme):
-    from qtpy.QtWidgets import QComboBox, QPushButton
-
     user.viewer.theme = theme
     user.panel.open([sample])
     user.workspace.results.import_model(model)
@@ -220,3 +219,19 @@ def test_the_panel_opens_without_the_slow_imports():
     loaded = set(subprocess.check_output([sys.executable, "-c", OPENING], text=True).split())
     assert "tomoloop.gui.pages.data" in loaded
     assert not loaded & {"torch", "pandas", "scipy.ndimage", "scipy.spatial", "pyqtgraph"}
+
+
+def test_no_attribute_hides_one_of_qts(user):
+    """PySide6 would call it in place of Qt's method, and crash."""
+    for name in (*PAGES, *OTHER_TASKS):
+        user.open_dock(name)
+        if name == "Train":
+            user.press("Runs…")
+        for widget in (user.panel, *user.panel.findChildren(QWidget)):
+            if type(widget).__module__.startswith("tomoloop"):
+                of_qt = next(
+                    kind for kind in type(widget).__mro__ if "QtWidgets" in kind.__module__
+                )
+                hidden = vars(widget).keys() & dir(of_qt)
+                ours = {name for name in hidden if not callable(getattr(widget, name))}
+                assert not ours, type(widget)

@@ -78,7 +78,7 @@ class MetricPlot(Plot):
 
     def __init__(self, metric: str, bottom: str = "") -> None:
         super().__init__(metric, bottom, zoomable=True)
-        self.metric = metric
+        self.quantity = metric
         self.curves = {
             side: self.plot(
                 pen=pen(colour),
@@ -93,9 +93,9 @@ class MetricPlot(Plot):
         self.show_epochs([])
 
     def show_epochs(self, epochs: Sequence[Epoch], feature: str | None = None) -> None:
-        top = 1.0 if self.metric not in ("loss", "agreement") or not epochs else 1e-3
+        top = 1.0 if self.quantity not in ("loss", "agreement") or not epochs else 1e-3
         for side, curve in self.curves.items():
-            curve.setData(points := curve_of(epochs, side, self.metric, feature))
+            curve.setData(points := curve_of(epochs, side, self.quantity, feature))
             top = max(top, points[:, 1].max(initial=0))
         self._all = {"xRange": (0, max(5, len(epochs))), "yRange": (0, top)}
         if not self.zoomed:

@@ -26,7 +26,7 @@ class RunBrowser(qt.QDialog):
         self.logs: dict[Path, list[Epoch]] = {}
         self.list = qt.QListWidget(maximumWidth=240)
         self.list.itemChanged.connect(self._draw)
-        self.metric = page.choice("What to plot.", lambda _: self._draw())
+        self.quantity = page.choice("What to plot.", lambda _: self._draw())
         self.plot = Plot("", "epoch", zoomable=True)
         self.plot.setMinimumSize(520, 340)
         self.logarithmic = page.check("log", "A logarithmic axis.", self.plot.set_logarithmic)
@@ -37,7 +37,7 @@ class RunBrowser(qt.QDialog):
         self.note = Text(
             "Solid is validation, and dotted is training. New epochs appear by themselves."
         )
-        top = row("Metric", self.metric, self.logarithmic, export, stretch=[1])
+        top = row("Metric", self.quantity, self.logarithmic, export, stretch=[1])
         self.setLayout(row(stack(self.list, add), stack(top, self.plot, self.note), stretch=[1]))
         self._timer = QTimer(self, interval=POLL_MS)
         self._timer.timeout.connect(self.poll)
@@ -74,11 +74,11 @@ class RunBrowser(qt.QDialog):
 
     def _draw(self) -> None:
         metrics = metrics_of({str(folder): epochs for folder, epochs in self.logs.items()})
-        self.metric.offer({name: name for name in metrics}, self.metric.currentData())
+        self.quantity.offer({name: name for name in metrics}, self.quantity.currentData())
         self.plot.getPlotItem().clear()
         for number, folder in self._ticked().items():
             for side in ("training", "validation"):
-                points = curve_of(self.logs[folder], side, self.metric.currentData())
+                points = curve_of(self.logs[folder], side, self.quantity.currentData())
                 look = pen(COLOURS[number % len(COLOURS)], side == "training")
                 self.plot.addItem(pg.PlotDataItem(points, pen=look, antialias=True))
 
