@@ -52,10 +52,8 @@ def test_picks_follow_their_settings_until_edited_and_export_with_the_edits(user
         {"TS_2"},
     ]
     user.press("Export picks…", choosing=tmp_path / "picks")
-    assert "already exists. Replace it with “Overwrite”" in user.state.error
-    user.press(picks.overwrite)
-    user.press("Export picks…", choosing=tmp_path / "picks")
-    user.finish()
+    assert "already exists. Choose another folder" in user.state.error
+    user.state.act(lambda: None)
     (opened,) = user.viewer.open(first, plugin="tomoloop")
     np.testing.assert_allclose(opened.data, edited, atol=1e-5)
     assert tuple(opened.scale) == (10, 10, 10)

@@ -8,7 +8,6 @@ from napari.layers import Points
 from qtpy.QtCore import QTimer
 from scipy.spatial import KDTree
 
-from tomoloop.engine.batch import refuse_existing
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Written
 from tomoloop.gui.display import POINT_LOOK, show_nearby_points
@@ -73,7 +72,7 @@ class Picker:
             self.summary = "Picking…"
             self._timer.start()
 
-    def export(self, folder: Path, options: dict[str, Any], overwrite: bool = False) -> None:
+    def export(self, folder: Path, options: dict[str, Any]) -> None:
         """For every tomogram with a result: its edited picks, or else fresh ones."""
         project, _ = self.state.current()
         feature = str(self.state.feature and self.state.feature.name)
@@ -84,7 +83,8 @@ class Picker:
         }
         if not sources:
             raise TomoloopError(f"There is no result for {feature} yet. Segment it under Predict.")
-        refuse_existing(list(targets.values()), overwrite)
+        if taken := [target for target in targets.values() if target.exists()]:
+            raise TomoloopError(f"{taken[0]} already exists. Choose another folder.")
 
         def start() -> Job[None]:
             for name, source in sources.items():

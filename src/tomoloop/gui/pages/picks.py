@@ -50,14 +50,12 @@ class PicksPage(Page):
             *self.export_form.findChildren(qt.QLabel),
         ):
             label.setMinimumWidth(self.fontMetrics().horizontalAdvance("Min. length (Å)") + 12)
-        self.overwrite = qt.QCheckBox("Overwrite", toolTip="Replace picks that were exported.")
         self.lay_out(
             row(self.active, self.summary, stretch=[1]),
             self.form,
             self.export_form,
             row(
                 self.discard,
-                self.overwrite,
                 self.button(
                     "Export picks…",
                     "Write a file for each segmented tomogram, with your edits.",
@@ -73,5 +71,4 @@ class PicksPage(Page):
         self.discard.setEnabled(picker.edited)
 
     def _export(self, folder: Path) -> None:
-        options = self.export_form.values()
-        self.workspace.picker.export(folder, options, self.overwrite.isChecked())
+        self.workspace.picker.export(folder, self.export_form.values())
