@@ -20,7 +20,9 @@ from qtpy.QtWidgets import QApplication, QMessageBox
 
 import tomoloop
 from tomoloop.engine.loop import Trainer
+from tomoloop.events import Progress
 from tomoloop.gui.docks import Dock
+from tomoloop.gui.jobs import Work
 from tomoloop.io.models import find_weights, read_model
 from tomoloop.io.project import edits
 from tomoloop.io.project.folder import Project
@@ -212,3 +214,26 @@ def test_fifty_rounds_of_open_train_and_close_leave_nothing_behind(user, seen, s
     assert after[1] <= native_threads + 4  # Qt's pool of threads comes and goes.
     # A model with its optimiser takes 5 MB, so keeping each would add 250 MB.
     assert after[2] < memory + 40 * 2**20
+
+
+def test_garbage_is_never_collected_in_a_jobs_thread(user):
+    freed_in = set()
+
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            freed_in.add(threading.get_ident())
+
+    def litter():
+        for _ in range(10_000):
+            Cycle()
+        while not freed_in:
+            yield Progress("Waiting", 0)
+            time.sleep(0.05)
+
+    user.state.start_task(Work("Littering", litter))
+    user.finish()
+    assert freed_in == {threading.get_ident()}
+    assert gc.isenabled()

@@ -12,6 +12,7 @@ from qtpy.QtCore import QObject, QThread, Signal
 from tomoloop import events
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Event, Job, Listener
+from tomoloop.gui.collector import Collector
 
 PROGRESS_SECONDS = 0.1
 
@@ -96,6 +97,7 @@ class Jobs(QObject):
         super().__init__()
         self._listen, self._attempt, self._fail, self._changed = listen, attempt, fail, changed
         self._threads: dict[str, JobThread] = {}
+        self._collector = Collector(self)
 
     def __getitem__(self, slot: str) -> Work | None:
         return self._threads[slot].work if slot in self._threads else None
@@ -109,6 +111,7 @@ class Jobs(QObject):
         thread = self._threads[slot] = JobThread(work)
         thread.reported.connect(self._on_event)
         thread.ended.connect(self._on_end)
+        self._collector.take_over()
         thread.start(QThread.Priority.LowPriority)
         self._changed()
 
@@ -119,6 +122,7 @@ class Jobs(QObject):
             thread.work.cancel()
         for thread in threads:
             thread.wait()
+        self._collector.hand_back()
 
     def _on_event(self, thread: JobThread, event: Event) -> None:
         if thread not in self._threads.values():
@@ -136,6 +140,8 @@ class Jobs(QObject):
         self._threads = {
             slot: other for slot, other in self._threads.items() if other is not thread
         }
+        if not self._threads:
+            self._collector.hand_back()
         self._attempt(thread.work.on_end)
         if error is None:
             self._attempt(thread.work.on_done, result)
