@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Progress
-from tomoloop.geometry import Region, Shape
+from tomoloop.geometry import Region
 from tomoloop.gui.display import label_colours
 from tomoloop.gui.jobs import Work
 from tomoloop.gui.overlay import Overlay
@@ -201,7 +201,7 @@ class Review:
         return values >= level(self.results.threshold)
 
 
-def _mask_on_disk(shape: Shape) -> NDArray[np.bool_]:
+def _mask_on_disk(shape: tuple[int, ...]) -> NDArray[np.bool_]:
     try:
         with tempfile.TemporaryFile() as file:
             # Filling a mapped file that the disk has no room for would crash the viewer.
