@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -139,3 +140,17 @@ def test_removing_a_tomogram_keeps_its_annotations_aside(project):
     kept = project.remove(entry)
     assert Paint(kept / "annotations", SHAPE)[0, 0, 0] == 1
     assert not project.paint(entry).is_painted
+
+
+def test_an_editor_sees_what_was_saved_until_it_got_the_lock(tmp_path, monkeypatch):
+    first, acquire = Project.edit(tmp_path / "shared"), FileLock.acquire
+
+    def just_after_the_first(lock, *arguments, **options):
+        first.update(edits.with_features(first.document, ["late"]))
+        first.close()
+        return acquire(lock, *arguments, **options)
+
+    monkeypatch.setattr(FileLock, "acquire", just_after_the_first)
+    second = Project.edit(tmp_path / "shared")
+    assert second.document.feature_names == ["late"]
+    second.close()

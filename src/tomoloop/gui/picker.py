@@ -15,6 +15,7 @@ from tomoloop.gui.jobs import Work
 from tomoloop.gui.results import Results
 from tomoloop.gui.scene import Scene
 from tomoloop.gui.state import TASK, State
+from tomoloop.io.outputs import refuse_existing
 from tomoloop.io.picks import Picks, picks_path, write_picks
 from tomoloop.io.project import edited_picks
 from tomoloop.io.volumes import read_volume
@@ -83,8 +84,7 @@ class Picker:
         }
         if not sources:
             raise TomoloopError(f"There is no result for {feature} yet. Segment it under Predict.")
-        if taken := [target for target in targets.values() if target.exists()]:
-            raise TomoloopError(f"{taken[0]} already exists. Choose another folder.")
+        refuse_existing(targets.values())
 
         def start() -> Job[None]:
             for name, source in sources.items():

@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,29 +52,31 @@ class Project:
         self.folder = (path.parent if path.is_file() else path).resolve()
         self.document = ProjectFile.read(self.folder / FILE_NAME)
         self._paints: dict[str, Paint] = {}
-        self._lock = FileLock(self.folder / ".lock", thread_local=False)
+        self._lock = ExitStack()
 
     @classmethod
     def edit(cls, path: Path) -> "Project":
         """Open a project that nobody else is editing, or start one in an empty folder."""
-        if not is_project(path):
-            if path.exists() and (path.is_file() or any(path.glob("[!.]*"))):
+        if not is_project(path) and path.exists() and (path.is_file() or any(path.glob("[!.]*"))):
+            raise TomoloopError(f"{path} is neither a project nor empty. Choose another folder.")
+        folder = path.parent if path.is_file() else path
+        with ExitStack() as lock:
+            try:
+                # Before reading, or what the last editor saved in between would be overwritten.
+                lock.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
+            except Timeout:
                 raise TomoloopError(
-                    f"{path} is neither a project nor empty. Choose another folder."
-                )
-            ProjectFile().write(path / FILE_NAME)
-        project = cls(path)
-        try:
-            project._lock.acquire(timeout=0)
-        except Timeout:
-            raise TomoloopError(
-                f"{path} is open in another viewer. Close it there first."
-            ) from None
+                    f"{path} is open in another viewer. Close it there first."
+                ) from None
+            if not is_project(folder):
+                ProjectFile().write(folder / FILE_NAME)
+            project = cls(folder)
+            project._lock = lock.pop_all()
         return project
 
     def close(self) -> None:
         self.save_paint()
-        self._lock.release()
+        self._lock.close()
 
     def update(self, document: ProjectFile) -> None:
         """Results that were made with another voxel size or contrast, or of a tomogram that is
