@@ -1,5 +1,6 @@
 """What the benchmarks share: a work folder, inputs, and timing of whole processes."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 import time
 import venv
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,15 +76,20 @@ class Cost:
 
 
 def measure(*command: object, environment: Mapping[str, str] | None = None) -> Cost:
-    """Of a whole process. Its memory is looked at 50 times a second."""
+    """Of a whole process, with its children. Their memory is looked at 50 times a second."""
     resident = private = 0
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         variables, started = {**os.environ, **(environment or {})}, time.perf_counter()
         process = psutil.Popen(list(map(str, command)), env=variables, stdout=output, stderr=errors)
-        while process.poll() is None:
-            memory = process.memory_info()
-            resident = max(resident, memory.rss)
-            private = max(private, memory.rss - getattr(memory, "shared", 0))
+        for look in itertools.count():
+            if process.poll() is not None:
+                break
+            with suppress(psutil.Error):
+                if look % 20 == 0:
+                    family = [process, *process.children(recursive=True)]
+                memories = [member.memory_info() for member in family]
+                resident = max(resident, sum(one.rss for one in memories))
+                private = max(private, sum(one.rss - getattr(one, "shared", 0) for one in memories))
             time.sleep(0.02)
         seconds = time.perf_counter() - started
         output.seek(0), errors.seek(0)
