@@ -7,3 +7,7 @@ class TomoloopError(Exception):
 
 # What every interface shows as one message, without a traceback. Anything else is a bug.
 USER_ERRORS = (TomoloopError, OSError)
+
+
+def missing_extra(what: object, extra: str) -> TomoloopError:
+    return TomoloopError(f'{what} needs the "{extra}" extra. Install tomoloop with it.')

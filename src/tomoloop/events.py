@@ -102,7 +102,7 @@ Result = TypeVar("Result")
 Job = Generator[Event, None, Result]
 
 
-def run(job: Job[Result], listener: Listener) -> Result:
+def run(job: Job[Result], listener: Listener = lambda event: None) -> Result:
     """Drive a job to its end. If the listener raises, the job is closed and cleans up."""
     try:
         while True:

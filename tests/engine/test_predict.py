@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tomoloop.engine.devices import choose_device
 from tomoloop.engine.predict import Predictor
-from tomoloop.engine.tiling import ExactTiling, OverlapTiling, best_tile, tiles
+from tomoloop.engine.tiling import ExactTiling, OverlapTiling, best_tile
 from tomoloop.events import run
 from tomoloop.geometry import Region
 from tomoloop.networks.plan import PRESETS, Data, plan
@@ -131,6 +131,6 @@ def test_automatic_tiles_fit_the_budget_without_being_tiny():
         return tile.grown(48) & whole
 
     size = best_tile(whole, (8, 16, 16), window, lambda read, kept: read / 30e6)
-    windows = [window(tile).size for tile in tiles(whole, size)]
+    windows = [window(tile).size for tile in whole.tiles(size)]
     assert max(windows) <= 30e6
     assert sum(windows) < 1.8 * whole.size

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from tomoloop.cli.flags import command
-from tomoloop.errors import TomoloopError
+from tomoloop.errors import TomoloopError, missing_extra
 from tomoloop.settings import DenoiseSettings, LoopSettings, PickSettings, SegmentSettings
 from tomoloop.settings.cluster import SubmitSettings
 from tomoloop.settings.neurons import CrossValidateSettings
@@ -34,7 +34,7 @@ def send(settings: SubmitSettings) -> list[Any]:
     try:
         import submitit
     except ImportError:
-        raise TomoloopError('SLURM needs the "slurm" extra. Install tomoloop with it.') from None
+        raise missing_extra("SLURM", "slurm") from None
     from tomoloop.cli.scheduled import Scheduled
     from tomoloop.io.runs import RunFolder
 
@@ -78,7 +78,7 @@ def send(settings: SubmitSettings) -> list[Any]:
         timeout_min=math.ceil(60 * settings.hours),
         **{key: value for key, value in wishes.items() if value},
     )
-    job = Scheduled(words, run and run.state.absolute(), time.time())
+    job = Scheduled(words, run.state.absolute() if run else None, time.time())
     try:
         return list(executor.submit_array([job] * settings.jobs))
     except submitit.core.utils.FailedJobError as error:

@@ -120,17 +120,20 @@ def _free_lanes(handles: tuple[torch.device, ...]) -> SimpleQueue[Any]:
     return free
 
 
+def present_devices() -> list[str]:
+    """As `--gpu` names them, the fastest first."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_available() else ()
+    return [*map(str, gpus), *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
 def choose_device(wanted: str = "auto") -> Device:
     """A device that was asked for and is absent is an error, never a silent fall back.
 
     Under torchrun, each process takes one of those that are listed, or of all GPUs.
     """
     names = [name.strip() for name in wanted.lower().split(",")]
-    gpus = list(map(str, range(torch.cuda.device_count() if torch.cuda.is_available() else 0)))
-    present, local = (
-        [*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"],
-        ranks.local_rank(),
-    )
+    present, local = present_devices(), ranks.local_rank()
+    gpus = [name for name in present if name.isdecimal()]
     if names == ["auto"]:
         names = present[:1] if local is None else gpus or ["cpu"]
     distinct_gpus = set(names) <= set(gpus) and len(set(names)) == len(names)

@@ -99,7 +99,7 @@ class Trainer(Generic[Batch]):
         device, size = self.device, self.device.processes
         if self.task.batch_size < size:
             raise TomoloopError(f"{size} processes need a --batch-size of at least {size}.")
-        shared = f", in {size} processes" * (size > 1)
+        shared = f", in {size} processes" if size > 1 else ""
         yield Notice(f"Training on {device.describe(device.training_dtype)}{shared}.")
         helpers_part = partial(_help, self.task, self.settings, device, self.keep_latest)
         with (
@@ -203,9 +203,8 @@ class Trainer(Generic[Batch]):
     def _finite(self, loss: float) -> float:
         if math.isfinite(loss):
             return loss
-        kept = (
-            f" The last good weights are in {self.folder.weights}." * self.folder.weights.exists()
-        )
+        weights = self.folder.weights
+        kept = f" The last good weights are in {weights}." if weights.exists() else ""
         raise TomoloopError(
             f"The loss became {loss} at step {self.state.step}. "
             f"Start again with a lower --lr-start.{kept}"
@@ -225,13 +224,7 @@ class Trainer(Generic[Batch]):
             Epoch(len(state.history) + 1, state.elapsed, rate, training, validation)
         )
 
-        loss = None if self.keep_latest else validation.get(self.task.best_by)
-        loss = loss if loss is None or self.task.best_by == "loss" else -loss
-        improved = loss is None or state.best_loss is None or loss <= state.best_loss
-        # Weights that have collapsed never replace ones that found something.
-        stuck = health.epochs_at_zero(state.history, self.task.score)
-        improved = improved and not (0 < stuck < len(state.history))
-        if improved:
+        if improved := self._is_best(loss := self._loss_to_beat(validation)):
             state.best_loss = loss
             self._save(self.folder.weights)
         every, number = self.settings.checkpoint_every, len(state.history)
@@ -244,6 +237,18 @@ class Trainer(Generic[Batch]):
         if improved:
             yield Checkpoint(self.folder.weights)
         yield from self._examine()
+
+    def _loss_to_beat(self, validation: dict[str, float]) -> float | None:
+        """None if the latest weights are always kept."""
+        if self.keep_latest or (value := validation.get(self.task.best_by)) is None:
+            return None
+        return value if self.task.best_by == "loss" else -value
+
+    def _is_best(self, loss: float | None) -> bool:
+        """Weights that have collapsed never replace ones that found something."""
+        best, history = self.state.best_loss, self.state.history
+        collapsed = 0 < health.epochs_at_zero(history, self.task.score) < len(history)
+        return not collapsed and (loss is None or best is None or loss <= best)
 
     def _examine(self) -> Job[None]:
         history, score = self.state.history, self.task.score

@@ -1,6 +1,5 @@
 """The one tiled predictor."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -95,8 +94,6 @@ class Predictor:
                 else:
                     raise TomoloopError("Out of memory. Close other programs and retry.") from error
                 yield Notice(f"Out of memory: going on with {change}.", warning=True)
-            if pending:
-                gc.collect()  # An error from a thread is in a cycle, with the tensors that it held.
 
     def _tiles(
         self, image: Image, tiling: Tiling, region: Region, areas: Sequence[Region]
@@ -123,7 +120,7 @@ class Predictor:
 
     def at_once(self, image: Image, region: Region) -> Tensor:
         """The same, without reporting progress."""
-        return run(self.region(image, region, ""), lambda event: None)
+        return run(self.region(image, region, ""))
 
     def _load(self, voxels: int) -> Load:
         budget = CPU_TILE_BYTES

@@ -1,6 +1,7 @@
 """Several jobs at once, as one job."""
 
 import threading
+import traceback
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from queue import SimpleQueue
@@ -22,10 +23,18 @@ def together(jobs: Sequence[Job[None]], threads: int) -> Job[None]:
             raise CancelledError
         news.put(event)
 
+    def work(job: Job[None]) -> None:
+        try:
+            run(job, pass_on)
+        except Exception as error:
+            # Its future would keep the failed job's tensors until the next garbage collection.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
     pool = ThreadPoolExecutor(threads)
     try:
         for job in jobs:
-            pool.submit(run, job, pass_on).add_done_callback(news.put)
+            pool.submit(work, job).add_done_callback(news.put)
         for _ in jobs:
             while not isinstance(item := news.get(), Future):
                 yield item

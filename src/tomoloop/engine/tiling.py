@@ -64,7 +64,7 @@ class ExactTiling:
         size = self.tile or best_tile(region, self.multiple, window, load)
         if self.tile and math.prod(np.minimum(size, region.shape).tolist()) > MAX_WINDOW // 2:
             size = as_shape(np.minimum(size, 384))
-        return tiles(region, size)
+        return region.tiles(size)
 
     def window(self, shape: Shape, core: Region, keep: Region) -> Region:
         """Windows lie on one grid for the whole volume, so strided layers see the same cells."""
@@ -112,7 +112,7 @@ class OverlapTiling:
         padded, tile, overlap = self._layout(shape)
         return [
             part
-            for core in tiles(padded, as_shape(tile - 2 * overlap))
+            for core in padded.tiles(as_shape(tile - 2 * overlap))
             if (part := core & region).size
         ]
 
@@ -160,10 +160,6 @@ def _halved(size: Shape) -> Shape:
     return as_shape(math.ceil(n / 2) if axis == longest else n for axis, n in enumerate(size))
 
 
-def tiles(region: Region, size: Shape) -> list[Region]:
-    return region.tiles(size)
-
-
 def best_tile(
     region: Region,
     multiple: Shape,
@@ -179,7 +175,7 @@ def best_tile(
         found = []
         for edge in {math.ceil(length / count / step) * step for count in range(1, 65)}:
             size = as_shape(edge if a == axis else region.shape[a] for a in range(3))
-            lengths = [window(tile).shape[axis] for tile in tiles(region, size)]
+            lengths = [window(tile).shape[axis] for tile in region.tiles(size)]
             found.append((edge, max(lengths), sum(lengths)))
         return found
 

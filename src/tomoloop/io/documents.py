@@ -34,7 +34,7 @@ class Document(BaseModel):
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:
-        return cls.check(_parse_json(text, path), path)
+        return cls.check(parse_json(text, path), path)
 
     @classmethod
     def check(cls, values: Mapping[str, Any], path: Path) -> Self:
@@ -58,10 +58,10 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return _parse_json(read_text(path), path)
+    return parse_json(read_text(path), path)
 
 
-def _parse_json(text: str, path: Path) -> dict[str, Any]:
+def parse_json(text: str, path: Path) -> dict[str, Any]:
     with reading(path, "a JSON object", "Correct or restore it."):
         return {**json.loads(text)}
 

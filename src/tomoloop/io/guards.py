@@ -2,6 +2,7 @@
 
 import errno
 import math
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,8 @@ def reading(path: Path, kind: str, cure: str = "Copy it again.") -> Iterator[Non
     except Exception as error:
         if isinstance(error, TomoloopError) or getattr(error, "errno", None) in NOT_DAMAGE:
             raise
-        cause = " ".join(str(error).split())[-200:] or type(error).__name__
+        plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))  # MorphIO colours its messages.
+        cause = " ".join(plain.split())[-200:] or type(error).__name__
         raise TomoloopError(f"{path} is damaged, or is not {kind} ({cause}). {cure}") from None
 
 

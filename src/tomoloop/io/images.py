@@ -39,7 +39,8 @@ def with_channels(volume: Volume, channels: Sequence[NDArray[Any]], rgb: bool) -
         return volume
     scaled: Sequence[Voxels] = channels
     if rgb and channels[0].dtype != np.uint8:
-        highest = max(float(np.nanmax(channel)) for channel in channels)
-        gain = 255 / next((top for top in FULL_SCALES if highest <= top), highest)
+        highest = max(float(one.max(where=np.isfinite(one), initial=0)) for one in channels)
+        leeway = 2 if channels[0].dtype.kind == "f" else 1  # Filters overshoot.
+        gain = 255 / next((top for top in FULL_SCALES if highest <= leeway * top), highest)
         scaled = [Converted(one, np.float32, lambda values: values * gain) for one in channels]
     return replace(volume, data=mean_of(scaled), channels=tuple(scaled), in_colour=rgb)

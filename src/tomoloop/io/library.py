@@ -17,7 +17,7 @@ from tomoloop.io.models import (
     read_model,
     write_model,
 )
-from tomoloop.settings import LabelSettings
+from tomoloop.settings.types import require_feature_name
 
 REPOSITORY = "mgflast/easymode-v2"
 REGISTRY = "registry.json"
@@ -171,7 +171,8 @@ def load_named(name: str) -> Job[tuple[ModelCard, Arrays]]:
 def add(model: Path, name: str | None = None) -> Job[Path]:
     """Keep a copy of a model under a name, by default its title."""
     card, arrays = read_model(model)
-    (name,) = LabelSettings.parse({"feature": [(name or card.title).replace(",", " ")]}).feature
+    name = (name or card.title).replace(",", " ").strip()
+    require_feature_name(name, f"The library cannot call a model {name}")
     if name in (yield from entries()):
         raise TomoloopError(
             f"The library already has a model called {name}. Choose another --name."

@@ -16,7 +16,7 @@ from pydantic import Field, field_validator
 from tomoloop.errors import TomoloopError
 from tomoloop.geometry import Shape, Vector
 from tomoloop.io.atomic import staged
-from tomoloop.io.documents import Document, read_json
+from tomoloop.io.documents import Document, parse_json, read_json
 from tomoloop.io.guards import GIB, reading, require_at_most
 from tomoloop.io.keras import read_keras
 from tomoloop.settings.denoising import Method, Microscope
@@ -146,8 +146,15 @@ def read_model(model: Path) -> tuple[ModelCard, Arrays]:
             )
         return read_easymode_model(weights, weights.stem, read_json(beside))
     arrays, document = read_arrays(weights)
+    if is_of_neurons(document, weights):
+        raise TomoloopError(f"{weights} is a model of neurons. Use it with `tomoloop neurons`.")
     card = ModelCard.read(beside) if beside.is_file() else ModelCard.parse(document, weights)
     return card, arrays
+
+
+def is_of_neurons(document: str, weights: Path) -> bool:
+    """Those have a card of another kind."""
+    return parse_json(document, weights).get("task") == "neurons"
 
 
 def read_easymode_model(

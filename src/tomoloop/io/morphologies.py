@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.errors import TomoloopError
+from tomoloop.errors import TomoloopError, missing_extra
 from tomoloop.io.guards import reading, require_small_hdf5
 from tomoloop.io.tables import read_table
 
@@ -34,9 +34,7 @@ def read_morphology(path: Path) -> Morphology:
     try:
         import morphio
     except ImportError:
-        raise TomoloopError(
-            'Morphologies need the "neurons" extra. Install tomoloop with it.'
-        ) from None
+        raise missing_extra(path, "neurons") from None
     options = morphio.Option.allow_unifurcated_section_change, morphio.WarningHandlerCollector()
     kind = path.suffix.lower()
     with reading(path, "a morphology", "Save it again as SWC, ASC or H5."):

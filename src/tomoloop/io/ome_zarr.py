@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomoloop.errors import TomoloopError
+from tomoloop.errors import TomoloopError, missing_extra
 from tomoloop.geometry import Region, Vector, as_shape, as_vector, format_shape
 from tomoloop.io.guards import reading, require_at_most, require_possible_volume
 from tomoloop.io.unpacking import Unpacked
@@ -39,7 +39,7 @@ def read_zarr(path: Path, name: str) -> Volume:
     try:
         import zarr
     except ImportError:
-        raise TomoloopError(f'{path} needs the "zarr" extra. Install tomoloop with it.') from None
+        raise missing_extra(path, "zarr") from None
     if not any((path / marker).is_file() for marker in (".zattrs", "zarr.json")):
         raise TomoloopError(
             f"{path} has neither .zattrs nor zarr.json. Give the folder of an OME-Zarr image, "

@@ -76,6 +76,8 @@ def refuse_existing(outputs: Iterable[Path], cure: str = "Choose another folder.
 
 
 def require_room_for(output: Path, overwrite: bool) -> None:
+    if output.is_dir():
+        raise TomoloopError(f"{output} is a folder. Give --output the name of a file.")
     if not overwrite:
         refuse_existing([output], "Replace it with --overwrite, or choose another --output.")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,10 @@ def read_picture(source: Source) -> Volume:
 
 def find_masks(images: Sequence[Source], items: Sequence[Any], what: str) -> list[Source]:
     masks = [mask for mask in find_pictures(items, MASK_SUFFIXES) if mask not in images]
+    if not masks:
+        raise TomoloopError(
+            f"Every {what} is also among the images. Keep them in separate folders."
+        )
     return pair(images, masks, what)
 
 
@@ -74,7 +79,7 @@ def read_nuclei(
     assert found is not None
     values, numbers = np.unique(np.append(found, 0), return_inverse=True)
     # A plain mask does not number its nuclei.
-    numbers = ndimage.label(found)[0] if values.tolist() in ([0, 255], [0, 1]) else numbers[:-1]
+    numbers = ndimage.label(found)[0] if len(values) == 2 else numbers[:-1]
     kinds = _mask(types or instances, "type_map", shape, optional=types is None)
     return numbers.reshape(found.shape).astype(np.int32), kinds
 
@@ -95,7 +100,9 @@ def classes_in(path: Path) -> list[str]:
 
 
 def stamp_in(path: Path) -> str | None:
-    return _metadata(path).get("stamp") if path.exists() else None
+    with suppress(TomoloopError):
+        return _metadata(path).get("stamp") or None
+    return None
 
 
 def _metadata(path: Path) -> dict[str, Any]:

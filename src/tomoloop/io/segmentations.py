@@ -77,7 +77,7 @@ def level(threshold: float, scale: int = FULL_SCALE["int8"]) -> int:
 
 def passing(volume: Volume, threshold: float) -> Converted:
     data, scale = _stored(volume)
-    lowest = threshold if data.dtype.kind == "f" else level(threshold, scale)
+    lowest = threshold if (data.dtype.kind, scale) == ("f", 1) else level(threshold, scale)
     return Converted(data, bool, lambda values: values >= lowest)
 
 
@@ -89,19 +89,31 @@ def _stored(volume: Volume) -> tuple[Voxels, int]:
     if volume.data.dtype.kind == "f":
         slabs = (volume.data[slab.index] for slab in Region.of(volume.shape).slabs())
         ends = np.array([(values.min(), values.max()) for values in slabs], float)
+        if np.isnan(ends).any():
+            raise TomoloopError(f"{volume} holds NaN, which is no probability. Segment it again.")
         if -0.01 <= ends.min() <= ends.max() <= 1.01:
             return volume.data, scale
-        raise _not_probabilities(volume, [ends.min(), ends.max()])
+        if np.isinf(ends).any() or (ends % 1).any():
+            raise _not_probabilities(volume, [ends.min(), ends.max()])
+        scale = FULL_SCALE["int8"]
     stored = LabelVolume.read(volume)
     values = stored.values
     is_mask = len(set(values) - {0}) <= 1
-    # A few small numbers are classes, unless the name says that this is one feature.
-    graded = values[-1] <= 255 and (values[-1] > 31 or split_name(volume.name)[1])
-    if values[0] < 0 or not (is_mask or graded):
+    # A few small numbers are classes or instances, unless they fade out as a faint result does.
+    named = split_name(volume.name)[1] and not is_mask
+    graded = values[-1] > 31 or (named and _fades(stored.volume.data, values[-1]))
+    if values[0] < 0 or not (is_mask or (graded and values[-1] <= 255)):
         raise _not_probabilities(volume, values)
     if is_mask:
         return stored.volume.data, max(1, values[-1])
     return stored.volume.data, 255 if values[-1] > 127 else scale
+
+
+def _fades(data: Voxels, highest: int) -> bool:
+    """Whether its peaks are far rarer than its lowest values."""
+    slabs = (data[slab.index] for slab in Region.of(data.shape).slabs())
+    ones, peaks = np.sum([((one == 1).sum(), (one == highest).sum()) for one in slabs], axis=0)
+    return bool(ones > 10 * peaks)
 
 
 def _not_probabilities(volume: Volume, values: list[float] | list[int]) -> TomoloopError:

@@ -5,7 +5,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
+
+from tomoloop.errors import TomoloopError
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -141,3 +151,11 @@ _ONE_DEVICE = "A CUDA device's number, mps or cpu. auto takes the fastest that i
 _DEVICES = "CUDA devices such as 0 or 0,1,2,3, mps or cpu. auto takes one, the fastest."
 Device = Annotated[_DeviceText, Field(description=_ONE_DEVICE)]
 Devices = Annotated[_DeviceText, Field(description=_DEVICES)]
+
+
+def require_feature_name(name: str, problem: str) -> None:
+    try:
+        TypeAdapter(Feature).validate_python(name)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise TomoloopError(f"{problem}: {cause}. Choose another name.") from None

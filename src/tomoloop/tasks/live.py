@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tomoloop.engine.loop import Trainer
-from tomoloop.engine.tiling import tiles
 from tomoloop.errors import USER_ERRORS
 from tomoloop.events import Epoch, Event, Finished, Glimpse, Job, Notice, Preview, Step
 from tomoloop.geometry import Region
@@ -78,7 +77,7 @@ class _Previews:
         if view is None or self.previewer is None:
             return
         if view != self.view:
-            parts = tiles(view.region, (PREVIEW_TILE,) * 3)
+            parts = view.region.tiles((PREVIEW_TILE,) * 3)
             middle = np.add(view.region.start, view.region.stop)
             parts.sort(key=lambda part: np.abs(np.add(part.start, part.stop) - middle).sum())
             self.view, self.step_of = view, dict.fromkeys(parts, 0)

@@ -187,6 +187,11 @@ def _whole_and_compiled(network: Any) -> Any:
     return lambda x, keep: whole(x)[keep.index]
 
 
+def require_finite(output: Tensor) -> None:
+    if not output.sum().isfinite() and not output.isfinite().all():
+        raise TomoloopError("The model gives NaN. Train it again, with a lower --lr-start.")
+
+
 def normalise_tile(tile: Tensor) -> Tensor:
     values = tile.flatten(0, 1).numpy()
     normalised = measure_plainly(Volume(values).sample(SAMPLE_SLICES)).apply(values)

@@ -23,6 +23,7 @@ MAX_ENLARGEMENT, MAX_REDUCTION = 64, 4096
 EASYMODE_SAME_SCALE = 0.05
 # Colours mean the same in every image, unlike the intensities of a tomogram.
 COLOUR = Normalisation(160, 60)
+BLANK = Normalisation(0, np.inf)
 
 
 def with_true_voxel_size(volume: Volume, settings: ReadSettings) -> Volume:
@@ -49,7 +50,7 @@ class Tomogram:
         if not any(found):
             raise TomoloopError(f"{volume} is constant, or not finite. Check its reconstruction.")
         sign = -1 if settings.invert else 1
-        filled = (one or Normalisation(0, np.inf) for one in found)
+        filled = (one or BLANK for one in found)
         self.normalisations = [replace(one, scale=sign * one.scale) for one in filled]
 
     @property

@@ -96,7 +96,7 @@ class NetworkTask(ModelTask):
         device.place(self.network)
         self._compiled = Compiled(self.network) if settings.xla else self.network
         # DeepLab pools a crop into one value, which a batch norm cannot take by itself.
-        self.smallest_batch = 1 + (getattr(card.network, "decoder", "") == "deeplabv3plus")
+        self.smallest_batch = 2 if getattr(card.network, "decoder", "") == "deeplabv3plus" else 1
         self.scored: Region | None = None
         """The part of a training crop that is predicted, if not all."""
         if card.planar and card.crop[0] > 1:
@@ -120,7 +120,8 @@ class NetworkTask(ModelTask):
     def describe(self, purpose: str) -> Notice:
         card, spec = self.model.card, self.model.card.network
         kind = f"{spec.encoder} {spec.decoder}" if isinstance(spec, EncoderSpec) else card.arch
-        kind += (" 2.5D" if card.crop[0] > 1 else " 2D") * card.planar
+        if card.planar:
+            kind += " 2.5D" if card.crop[0] > 1 else " 2D"
         parameters = sum(parameter.numel() for parameter in self.network.parameters())
         return Notice(
             f"A {kind} network ({parameters / 1e6:.2f} M parameters) for {purpose}, "

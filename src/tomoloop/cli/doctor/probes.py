@@ -21,17 +21,17 @@ def imports(*modules: str) -> Facts:
 def devices() -> Facts:
     import torch
 
-    from tomoloop.engine.devices import choose_device
+    from tomoloop.engine.devices import choose_device, present_devices
 
     yield "version", torch.__version__
     yield "cuda", torch.version.cuda
     # torch only warns of a driver that it cannot use.
     with warnings.catch_warnings(record=True) as caught:
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    yield "gpus", gpus
+        present = present_devices()
+    yield "gpus", sum(map(str.isdecimal, present))
     yield "warning", str(caught[0].message).splitlines()[0] if caught else None
     found = []
-    for name in ["cpu", *map(str, range(gpus)), *["mps"] * torch.backends.mps.is_available()]:
+    for name in present:
         try:
             device = choose_device(name)
             ones = torch.ones(1, 1, 3, 3, 3, device=device.handle)
@@ -48,7 +48,7 @@ def cache() -> Facts:
 
     folder = library.cache_directory().absolute()
     yield "folder", str(folder)
-    entries = events.run(library.entries(), lambda event: None).values()
+    entries = events.run(library.entries()).values()
     yield "models", sum(bool(entry.weights) and not entry.missing for entry in entries)
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:

@@ -33,9 +33,8 @@ def default_folder(tomogram: Source) -> Path:
     for file in sorted(home.glob(f"*/{FILE_NAME}")) if isinstance(tomogram, Path) else ():
         with suppress(TomoloopError):
             project = Project(file)
-            if project.link(Path(str(tomogram))).absolute in {
-                link.absolute for link in project.links()
-            }:
+            files = (project.resolve(link).resolve() for link in project.links())
+            if Path(str(tomogram)).resolve() in files:
                 return project.folder
     name = name_of(tomogram)
     folders = (home / (f"{name}_{n}" if n > 1 else name) for n in itertools.count(1))

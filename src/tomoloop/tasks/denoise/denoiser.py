@@ -28,7 +28,7 @@ from tomoloop.ops.orient import KEEPING_THE_WEDGE
 from tomoloop.settings import ReadSettings
 from tomoloop.settings.denoising import DenoiserChoice
 from tomoloop.tasks.denoise.maps import Maps
-from tomoloop.tasks.model import Model
+from tomoloop.tasks.model import Model, require_finite
 from tomoloop.tasks.tomogram import with_true_voxel_size
 
 EASYMODE_TILE = (160, 160, 160)
@@ -154,8 +154,7 @@ class Denoiser:
 
     def _pass(self, maps: Maps, output: NDArray[Any], name: str) -> Job[None]:
         def store(region: Region, values: Tensor) -> None:
-            if not values.isfinite().all():
-                raise TomoloopError("The model gives NaN. Train it again, with a lower --lr-start.")
+            require_finite(values)
             output[region.index] = values[0].cpu().numpy()
             release(output)
 

@@ -59,7 +59,7 @@ def assess(
         even, odd = (project.volume(entry, half) for half in HALVES)
         firsts, second = {"raw": even.data}, (yield from transforms(odd.data))
         if flavour and settings:
-            denoiser = run(Denoiser.load(settings), lambda event: None)
+            denoiser = run(Denoiser.load(settings))
             defocus = denoiser.defocus_for(
                 entry.name, defoci_of([entry.name], settings)[entry.name]
             )

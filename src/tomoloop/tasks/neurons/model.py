@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import nn
 
 from tomoloop.engine.tensors import to_arrays, to_tensors
-from tomoloop.errors import TomoloopError
+from tomoloop.errors import TomoloopError, missing_extra
 from tomoloop.io.documents import Document
-from tomoloop.io.models import find_weights, read_arrays, write_model
+from tomoloop.io.models import find_weights, is_of_neurons, read_arrays, write_model
 from tomoloop.ops.trees import NAMES, QUANTILES, Tree, columns_of
 from tomoloop.settings.neurons import GraphArchitecture, Neurites, NodeFeature
 from tomoloop.tasks.classification import probabilities
@@ -71,6 +71,8 @@ class NeuronModel:
     def load(cls, model: Path, own: OwnNetwork | None = None) -> "NeuronModel":
         weights = find_weights(model)
         arrays, document = read_arrays(weights)
+        if not is_of_neurons(document, weights):
+            raise TomoloopError(f"{weights} is not a model of neurons. Choose one that is.")
         loaded = cls.new(NeuronCard.parse(document, weights), own)
         try:
             loaded.network.load_state_dict(to_tensors(arrays))
@@ -123,7 +125,5 @@ def _networks() -> Any:
     try:
         from tomoloop.networks.graphs import NETWORKS
     except ImportError:
-        raise TomoloopError(
-            'Graph networks need the "neurons" extra. Install tomoloop with it.'
-        ) from None
+        raise missing_extra("A graph network", "neurons") from None
     return NETWORKS

@@ -12,7 +12,7 @@ from tomoloop.engine.devices import choose_device
 from tomoloop.events import Job, Written
 from tomoloop.geometry import Region
 from tomoloop.io.documents import write_table
-from tomoloop.io.outputs import Existing, protect_inputs
+from tomoloop.io.outputs import Existing, protect_inputs, require_room_for
 from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
 from tomoloop.io.segmentations import stamp
 from tomoloop.io.volume import Volume
@@ -64,6 +64,7 @@ class Finder:
             types[region.index] = ((values[3:].max(0).indices + 1) * (values[2] > 0.5)).cpu()
 
         image = self.model.view(Tomogram(picture, ReadSettings()))
+        yield from (notice for notice in image.notices() if notice.warning)
         yield from self.predictor.run(image, store, picture.name)
         (numbers,) = flows.follow(vectors.transpose(0, 1), types > 0, self.min_area)
         kinds = instances.majority(numbers, types[0].numpy()).astype(np.uint8)
@@ -90,13 +91,17 @@ def predict(settings: NucleiPredictSettings) -> Job[BatchResult]:
         numbered, typed, table = paths = result_paths(settings.output, name_of(source))
         picture = read_picture(source)
         made = stamp(digest, (picture.fingerprint(), settings.tta, finder.min_area))
-        # The table is written last, so masks without one are from a run that was cut short.
-        if not existing.is_due(table, made, lambda _: stamp_in(numbered)):
+        own = existing.of(picture)
+        # The table holds no stamp. It is written last, so it goes with the masks beside it.
+        due = [own.is_due(mask, made, stamp_in) for mask in (numbered, typed)]
+        if not (any(due) or own.is_due(table, made, lambda _: made)):
             return Written(picture.name, paths, skipped=True)
+        if not numbered.exists():
+            require_room_for(table, settings.overwrite)
         found = yield from finder.find(picture)
         table.unlink(missing_ok=True)
         write_mask(numbered, found.instances, stamp=made)
-        write_mask(typed, found.types, found.classes)
+        write_mask(typed, found.types, found.classes, made)
         write_table(table, found.rows(), COLUMNS)
         return Written(name_of(source), paths)
 

@@ -52,7 +52,7 @@ def read_slides(settings: NucleiSettings) -> Job[tuple[list[Slide], list[str]]]:
     slides: list[Slide] = []
     for source, (instances, types) in zip(images, masks, strict=True):
         yield Progress("Reading images", len(slides) / len(images))
-        slides.append(_read_slide(source, instances, types))
+        slides.append((yield from _read_slide(source, instances, types)))
         first, last = slides[0], slides[-1]
         if len(last.image) != len(first.image) or last.in_colour != first.in_colour:
             raise TomoloopError(
@@ -63,9 +63,11 @@ def read_slides(settings: NucleiSettings) -> Job[tuple[list[Slide], list[str]]]:
     return slides, _renumber_types(slides, settings)
 
 
-def _read_slide(source: Source, instances: Source, types: Source | None) -> Slide:
+def _read_slide(source: Source, instances: Source, types: Source | None) -> Job[Slide]:
     picture = read_picture(source)
-    image = Tomogram(picture, ReadSettings()).standardised().read(Region.of(picture.shape))
+    whole = Tomogram(picture, ReadSettings())
+    yield from (notice for notice in whole.notices() if notice.warning)
+    image = whole.standardised().read(Region.of(picture.shape))
     numbers, kinds = read_nuclei(instances, types, picture.shape)
     if kinds is not None and kinds.max() > MOST_TYPES:
         raise TomoloopError(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tomoloop.engine.batch import BatchResult, for_each
-from tomoloop.engine.devices import Device, choose_device
-from tomoloop.events import Job, Progress, Written
+from tomoloop.engine.devices import Device, choose_device, is_out_of_memory
+from tomoloop.events import Job, Notice, Progress, Written
 from tomoloop.io.confusion import Confusion
 from tomoloop.io.models import ModelCard
-from tomoloop.io.outputs import Existing, protect_inputs, require_room_for
+from tomoloop.io.outputs import Existing, require_room_for
 from tomoloop.io.pictures import find_pictures, read_picture, stamp_in, write_mask
 from tomoloop.io.segmentations import stamp
 from tomoloop.io.volume import Volume
@@ -56,15 +57,21 @@ class PatchClassifier:
             _starts(n, edge, overlap) for n, edge in zip(picture.shape[1:], size, strict=True)
         )
         windows = [image[:, y : y + size[0], x : x + size[1]] for y in rows for x in columns]
-        found = []
-        for first in range(0, len(windows), BATCH):
-            yield Progress(picture.name, first / len(windows))
-            found.append(self._chances(torch.stack(windows[first : first + BATCH])).argmax(1))
+        found, batch = list[int](), BATCH
+        while (done := len(found)) < len(windows):
+            yield Progress(picture.name, done / len(windows))
+            try:
+                found.extend(self._chances(torch.stack(windows[done : done + batch])).argmax(1))
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or batch == 1:
+                    raise
+                batch //= 2
+                yield Notice(f"Out of memory: going on with batches of {batch}.", warning=True)
         nearest = (
             np.searchsorted((starts[1:] + starts[:-1] + edge) / 2, np.arange(n) + 0.5)
             for starts, edge, n in zip((rows, columns), size, picture.shape[1:], strict=True)
         )
-        return np.concatenate(found, dtype=np.int32).reshape(len(rows), -1)[np.ix_(*nearest)] + 1
+        return np.array(found, np.int32).reshape(len(rows), -1)[np.ix_(*nearest)] + 1
 
     @torch.no_grad()
     def _chances(self, patches: Tensor) -> NDArray[np.float32]:
@@ -79,21 +86,25 @@ def _starts(length: int, edge: int, overlap: float) -> NDArray[np.int64]:
 
 
 def predict(settings: PatchPredictSettings) -> Job[BatchResult]:
+    def map_of(source: Source) -> Path:
+        return settings.output / f"{name_of(source)}__classes.tif"
+
     sources, table = find_pictures(settings.data), settings.output / TABLE
+    maps = set(map(map_of, sources))
+    sources = [source for source in sources if source not in maps]
     classifier = yield from PatchClassifier.load(settings)
     rows: list[dict[str, object]] = []
     mapped: list[Source] = []
     classes = classifier.card.features
 
     def work(source: Source) -> Job[Written]:
-        picture, path = read_picture(source), settings.output / f"{name_of(source)}__classes.tif"
+        picture, path = read_picture(source), map_of(source)
         if not classifier.is_large(picture):
             rows.append(prediction_row(source, classes, classifier.classify(picture)))
             return Written(picture.name, ())
         require_distinct_names([*mapped, source])
-        protect_inputs(sources, [path])
         made = stamp(classifier.digest, (picture.fingerprint(), settings.overlap))
-        if due := Existing.given(settings.overwrite).is_due(path, made, stamp_in):
+        if due := Existing.given(settings.overwrite).of(picture).is_due(path, made, stamp_in):
             write_mask(path, (yield from classifier.map(picture, settings.overlap)), classes, made)
         mapped.append(source)
         return Written(picture.name, (path,), skipped=not due)

@@ -14,7 +14,9 @@ from tomoloop.io.models import ModelCard
 from tomoloop.io.pictures import find_pictures
 from tomoloop.io.volume import Volume
 from tomoloop.io.volumes import Source
-from tomoloop.tasks.tomogram import COLOUR
+from tomoloop.ops.normalise import measure
+from tomoloop.settings.types import require_feature_name
+from tomoloop.tasks.tomogram import BLANK, COLOUR
 
 
 def find_labelled(folders: Sequence[Any]) -> list[tuple[Source, str]]:
@@ -25,12 +27,14 @@ def find_labelled(folders: Sequence[Any]) -> list[tuple[Source, str]]:
             raise TomoloopError(
                 f"{folder} has no folders. Give one with a folder of patches for each class."
             )
+        for one in classes:
+            require_feature_name(one.name, f"The folder {one} cannot name a class")
         found += [(file, one.name) for one in classes for file in find_pictures([one])]
     return found
 
 
 def pixels(picture: Volume, card: ModelCard) -> Tensor:
-    """(channels, y, x), as stored. A blank patch of a colour image is saved like a grey one."""
+    """(channels, y, x). A blank patch of a colour image is saved like a grey one."""
     channels = picture.channels or (picture.data,) * (3 if card.in_colour else 1)
     if len(channels) != card.channels or (picture.channels and picture.in_colour != card.in_colour):
         kind = "RGB images" if card.in_colour else f"{card.channels} channels"
@@ -38,8 +42,14 @@ def pixels(picture: Volume, card: ModelCard) -> Tensor:
             f"{card.title} takes {kind}, which {picture} does not have. "
             "Give images like its others."
         )
-    values = np.stack([channel[0] for channel in channels], dtype=np.float32)
-    return torch.from_numpy(values).nan_to_num_(0, 0, 0)
+    if not np.isfinite(picture.data[...]).any():
+        raise TomoloopError(f"{picture} holds only NaN. Leave it out.")
+    if card.in_colour:
+        values = np.stack([channel[0] for channel in channels], dtype=np.float32)
+        return torch.from_numpy(values).nan_to_num_(*[COLOUR.centre] * 3)
+    # Bad pixels and padding are set to the mean, before they can sway a patch's own scale.
+    clean = [(measure([one[0]]) or BLANK).apply(one[...]) for one in channels]
+    return torch.from_numpy(np.concatenate(clean))
 
 
 def prepared(patches: Tensor, card: ModelCard) -> Tensor:

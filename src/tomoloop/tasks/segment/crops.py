@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tomoloop.engine.devices import Device
-from tomoloop.engine.tiling import tiles
 from tomoloop.geometry import Region, Shape, as_shape
 from tomoloop.io.arrays import Voxels
 from tomoloop.io.labels import IGNORE
@@ -92,7 +91,7 @@ def validation_patches(
     for box in boxes:
         largest = np.clip(box.shape, crop, np.multiply(crop, 2))
         size = Region.of(as_shape(largest)).aligned(multiple).shape
-        patches += [(box, part, size) for part in tiles(box.bounds, size)]
+        patches += [(box, part, size) for part in box.bounds.tiles(size)]
     crop = as_shape(np.maximum(crop, (4, 1, 1)))  # Or 2D would validate on very little.
     voxels = sum(np.prod(size) for *_, size in patches)
     count = min(

@@ -13,7 +13,7 @@ from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, as_shape
 from tomoloop.io.arrays import Voxels, release
 from tomoloop.io.labels import LabelVolume, files_of_feature, pair_labels
-from tomoloop.io.segmentations import LABEL_MAP, probability, split_name
+from tomoloop.io.segmentations import LABEL_MAP, STAMP_HALF, probability, split_name
 from tomoloop.io.volume import require_same_shape
 from tomoloop.io.volumes import Source, find_volumes, name_of, open_source, require_distinct_names
 from tomoloop.ops import metrics
@@ -115,8 +115,14 @@ def _pair(settings: EvaluateSettings) -> Job[list[_Case]]:
             replace(open_source(source), name=name)
             for source, name in zip(groups[feature], tomograms, strict=True)
         ]
+        if len({one.stamp[:STAMP_HALF] for one in stand_ins if one.stamp}) > 1:
+            yield Notice(f"The predictions of {feature} are from different models.", warning=True)
         partners = pair_labels(stand_ins, files, feature, list(groups), settings)
         cases += map(_Case, tomograms, [feature] * len(partners), groups[feature], partners)
+    if unused := [str(file) for file in files if all(file != case.labels for case in cases)]:
+        yield Notice(
+            f"Labels without a prediction: {len(unused)}, such as {unused[0]}.", warning=True
+        )
     return sorted(cases, key=lambda case: str(case.labels))
 
 

@@ -1,7 +1,7 @@
 """From training sets on disk to one list of examples at one voxel size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,13 +17,14 @@ from tomoloop.geometry import Region, Shape, Vector, as_shape
 from tomoloop.io.arrays import OnDisk, Voxels, fits_in_memory
 from tomoloop.io.training_sets import UNNAMED, Example, TrainingSet, find_sets, read_set
 from tomoloop.io.volume import Volume
-from tomoloop.ops.normalise import SAMPLE_SLICES, Normalisation, measure
+from tomoloop.ops.normalise import LIMIT, SAMPLE_SLICES, Normalisation, measure
 from tomoloop.ops.resample import Resampler, resampled_shape
 from tomoloop.ranks import on_this_machine
 from tomoloop.settings import TrainSettings
 from tomoloop.tasks.segment import normalisation
 from tomoloop.tasks.segment.boxes import resample_labels
 
+CHECKED_BOXES = 8
 AS_STORED = Normalisation(0, 1)
 
 
@@ -49,6 +50,7 @@ def load_examples(
         if own_size and voxel_size and not np.allclose(own_size, voxel_size, rtol=0.01):
             yield Notice(f"{one.path} is resampled from {own_size[2]:g} to {voxel_size[2]:g} Å.")
         by_box = yield from normalisation.by_box(settings, one)
+        yield from _check_images(one, by_box)
         items += [_prepare(example, one, voxel_size, unnamed, by_box) for example in one.examples]
     items = _merge_twins(items)
 
@@ -131,6 +133,24 @@ def _prepare(
         {feature or unnamed: labels(stored) for feature, stored in example.labels.items()},
         example.place,
     )
+
+
+def _check_images(of: TrainingSet, by_box: bool) -> Iterator[Notice]:
+    """By a sample of the boxes."""
+    sample = of.examples[:: math.ceil(len(of.examples) / CHECKED_BOXES)]
+    values = np.concatenate([example.image[...].ravel()[::7] for example in sample])
+    finite = values[np.isfinite(values)]
+    if not finite.size or finite.min() == finite.max():
+        raise TomoloopError(
+            f"The images of {of.path} are constant, or not finite. Extract it again."
+        )
+    if not by_box and (typical := np.median(np.abs(finite))) > LIMIT / 2:
+        raise TomoloopError(
+            f"{of.path} is taken to be normalised, but its values are around {typical:.3g}. "
+            "Extract it again, or use --normalization local."
+        )
+    if finite.size < values.size:
+        yield Notice(f"{of.path} holds NaN or infinite voxels, which count as the mean.", True)
 
 
 def _own_scale(stored: Voxels) -> Normalisation:

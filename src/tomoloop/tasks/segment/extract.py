@@ -20,6 +20,7 @@ from tomoloop.io.volume import Volume, require_same_shape
 from tomoloop.io.volumes import Source, find_volumes, open_source, require_distinct_names
 from tomoloop.settings import ExtractSettings
 from tomoloop.settings.base import flag
+from tomoloop.tasks.flavours import check_flavours
 from tomoloop.tasks.segment import boxes
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.tomogram import Tomogram, common_voxel_size, upright, with_true_voxel_size
@@ -57,12 +58,15 @@ def extract(settings: ExtractSettings) -> Job[Path]:
     with new_set(settings.output, settings.features, voxel_size) as add:
         for number, (one, tomogram) in enumerate(zip(inputs, tomograms, strict=True)):
             yield from tomogram.resampling_notice()
-            yield from tomogram.notices()
             masks = yield from _masks(one, volumes[number], settings)
-            flavours = {MAIN: tomogram} | {
-                name: _flavour(volumes[number], open_source(source), settings, voxel_size)
-                for name, source in one.flavours.items()
-            }
+            flavours = {MAIN: tomogram}
+            for name, source in one.flavours.items():
+                flavours[name] = _flavour(
+                    volumes[number], open_source(source), settings, voxel_size
+                )
+            for flavour in flavours.values():
+                yield from flavour.notices()
+            yield from check_flavours(flavours)
             if centres is None:
                 regions = yield from boxes.cover_supervised(
                     tomogram, masks, Region.of(tomogram.shape), size, settings.max_boxes

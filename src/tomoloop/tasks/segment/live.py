@@ -66,7 +66,7 @@ class _Feed:
         self.revision = project.revision
         try:
             # Silently: a stop during this must wait for the loop, which saves the run.
-            use = methodcaller("use", run(self.annotations.examples(), lambda event: None))
+            use = methodcaller("use", run(self.annotations.examples()))
             notices = use(self.task)
             self.trainer.team.tell(use)
             notices.append(Notice("Your new annotations have joined the run."))

@@ -16,7 +16,7 @@ from tomoloop.geometry import Region
 from tomoloop.io.arrays import Converted, Voxels
 from tomoloop.io.atomic import staged
 from tomoloop.io.mrc import new_mrc
-from tomoloop.io.outputs import refuse_existing
+from tomoloop.io.outputs import last_change, refuse_existing
 from tomoloop.io.project.document import Reference, TomogramEntry
 from tomoloop.io.project.folder import Project
 from tomoloop.io.project.imports import reference_mask
@@ -164,7 +164,7 @@ def thumbnail(volume: Volume) -> NDArray[np.float32]:
 def _cache_key(project: Project, result: Volume, reference: Reference | None) -> str:
     if reference is None:
         return repr((result.stamp, None, None, None))
-    changed = project.resolve(reference.file).stat().st_mtime_ns
+    changed = last_change(project.resolve(reference.file))
     return repr((result.stamp, reference.values, reference.ignore_label, changed))
 
 

@@ -25,7 +25,7 @@ from tomoloop.io.runs import RunFolder
 from tomoloop.io.segmentations import FULL_SCALE, LABEL_MAP, segmentation_path, stamp
 from tomoloop.io.volume import Volume
 from tomoloop.settings import PredictSettings, ReadSettings
-from tomoloop.tasks.model import Model
+from tomoloop.tasks.model import Model, require_finite
 from tomoloop.tasks.tomogram import Tomogram, with_true_voxel_size
 
 
@@ -55,12 +55,9 @@ class Segmenter:
         settings = self.settings
         if settings.model:
             self._add((yield from Model.load(settings.model, "segment")), settings.features)
-        for name in () if settings.model else dict.fromkeys(settings.features):
-            if RunFolder(Path(name), name).weights.exists() and name not in (
-                yield from library.entries()
-            ):
-                raise TomoloopError(f"{name} is a run folder here. Give it as --model {name}.")
-            self._add(Model.of(*(yield from library.load_named(name)), "segment"), [])
+        else:
+            for name in dict.fromkeys(settings.features):
+                self._add((yield from _from_the_library(name)), [])
         if len(set(self.features)) < len(self.features):
             raise TomoloopError("Two of these models segment the same feature. Run them apart.")
         device = self.device.describe(self.device.prediction_dtype)
@@ -81,7 +78,9 @@ class Segmenter:
             recipe += [settings.tile, settings.overlap]
         # The predictor has its own copy of the weights.
         model.network.to("meta")
-        outputs = model.select(features) + [LABEL_MAP] * (card.exclusive and not features)
+        outputs = model.select(features)
+        if card.exclusive and not features:
+            outputs.append(LABEL_MAP)
         self.loaded.append(Loaded(model, outputs, predictor, digest, recipe))
 
     @property
@@ -129,7 +128,7 @@ class Segmenter:
         for one in self.loaded:
             due = {}
             for feature in one.features:
-                holding = LABEL_MAP * one.is_label_map(feature)
+                holding = LABEL_MAP if one.is_label_map(feature) else ""
                 like = replace(volume, stamp=stamp(one.digest, (one.recipe, source), holding))
                 if existing.is_due(paths[feature], like.stamp):
                     due[feature] = like, "int16" if holding else dtype
@@ -146,9 +145,14 @@ class Segmenter:
         return Written(volume.name, tuple(paths.values()))
 
 
+def _from_the_library(name: str) -> Job[Model]:
+    if RunFolder(Path(name), name).weights.exists() and name not in (yield from library.entries()):
+        raise TomoloopError(f"{name} is a run folder here. Give it as --model {name}.")
+    return Model.of(*(yield from library.load_named(name)), "segment")
+
+
 def encode(probabilities: Tensor, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if not probabilities.sum().isfinite():
-        raise TomoloopError("The model gives NaN. Train it again, with a lower --lr-start.")
+    require_finite(probabilities)
     if dtype.kind == "f":
         return probabilities.clamp(0, 1).cpu().numpy()
     return probabilities.mul(FULL_SCALE[dtype.name]).add_(0.5).byte().cpu().numpy()

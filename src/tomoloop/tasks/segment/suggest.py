@@ -123,7 +123,7 @@ class _Surveyor:
     def survey(
         self, number: int, entry: TomogramEntry, tomogram: Tomogram, block: Region
     ) -> _Places:
-        mean, squares = run(self.predictor.region(tomogram, block, ""), lambda event: None).chunk(2)
+        mean, squares = run(self.predictor.region(tomogram, block, "")).chunk(2)
         labels = self._labels(entry, block)
         supervised = (labels != IGNORE).float()
         uncertain = (4 * mean * (1 - mean)).square_() * (1 - supervised)
