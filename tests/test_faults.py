@@ -110,9 +110,13 @@ def test_evaluate_points_out_missing_and_mixed_predictions(seen, save, heard):
 
 def test_a_flavour_must_show_the_same_specimen_the_same_way(seen, unseen, heard):
     options = {"classes": "1=a", "on_event": heard}
-    with pytest.raises(TomoloopError, match="opposite contrast"):
-        tomoloop.extract(seen.tomogram, seen.labels, "a", flavour={"f": -seen.clean}, **options)
-    tomoloop.extract(seen.tomogram, seen.labels, "b", flavour={"f": seen.clean}, **options)
+    for folder, sign in (("a", -1), ("b", 1)):
+        tomoloop.extract(
+            seen.tomogram, seen.labels, folder, flavour={"f": sign * seen.clean}, **options
+        )
+    first, second = (tomoloop.read_volume(min(Path(f, "x_f").iterdir())).data for f in "ab")
+    np.testing.assert_allclose(first, second, atol=1e-5)
+    assert heard.text.count("is inverted") == 1
     assert "same specimen" not in heard.text
     noise = np.random.default_rng(0).normal(size=seen.clean.shape)
     tomoloop.extract(seen.tomogram, seen.labels, "c", flavour={"f": noise}, **options)

@@ -132,7 +132,12 @@ def test_crops_oversample_foreground_and_mix_flavours(heard, rng):
     labels[10, 50, 50] = True
     image = rng.normal(size=labels.shape)
     folder = tomoloop.extract(
-        image, labels, "set", feature="a", flavour={"opposite": -image}, size="32x32x32"
+        image,
+        labels,
+        "set",
+        feature="a",
+        flavour={"other": rng.normal(size=image.shape)},
+        size="32x32x32",
     )
     boxes = [IndexedExample.of(example) for example in load(heard, folder).items]
     settings = TrainSettings(title="a")
@@ -140,8 +145,8 @@ def test_crops_oversample_foreground_and_mix_flavours(heard, rng):
         Dice(settings, rng.spawn(400))
     )
     assert (crops == 1).flatten(1).any(1).float().mean() == pytest.approx(0.6, abs=0.08)
-    # Blending an image with its negative flattens it.
-    assert (images.flatten(1).std(1) < 0.85).float().mean() == pytest.approx(0.57, abs=0.1)
+    # Two noises flatten each other that much for shares from 0.17 to 0.83, in 0.67 of the crops.
+    assert (images.flatten(1).std(1) < 0.85).float().mean() == pytest.approx(0.45, abs=0.08)
 
 
 def test_sets_of_different_features_and_voxel_sizes_join(seen, heard):

@@ -205,7 +205,14 @@ def test_the_preview_is_what_the_network_is_fed_and_trains_nothing(training_set)
 def test_flavours_and_empty_boxes_are_blended_in(rng):
     main_, labels = rng.normal(size=(16, 32, 64)), np.zeros((16, 32, 64), np.uint8)
     labels[:, :16, :32] = 1
-    tomoloop.extract(main_, labels, "set", feature="a", size="16x32x32", flavour={"other": -main_})
+    tomoloop.extract(
+        main_,
+        labels,
+        "set",
+        feature="a",
+        size="16x32x32",
+        flavour={"other": rng.normal(size=main_.shape)},
+    )
     plain = dict.fromkeys(
         (
             "aug_noise",
@@ -224,7 +231,7 @@ def test_flavours_and_empty_boxes_are_blended_in(rng):
         return trainer_for("set", foreground=1, **plain | options).batch_at(0).images.std().item()
 
     assert deviation() == pytest.approx(1, abs=0.05)
-    assert deviation(aug_flavourmix="1:0.25,0.25") == pytest.approx(0.5, abs=0.05)
+    assert deviation(aug_flavourmix="1:0.25,0.25") == pytest.approx(0.79, abs=0.05)
     assert deviation(aug_mixup="1:0.5,0.5") == pytest.approx(0.71, abs=0.05)
 
 

@@ -1,12 +1,13 @@
 """The docks that napari offers: one with every step, and one for each."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from qtpy import QtWidgets as qt
-from qtpy.QtCore import QSize, Qt
+from qtpy.QtCore import QEvent, QSize, Qt, QTimer
 
 from tomoloop.gui.status import Status
 from tomoloop.gui.widgets import Text, row, stack
@@ -49,6 +50,12 @@ class Dock(qt.QWidget):
 
     def sizeHint(self) -> QSize:
         return QSize(410, 760)
+
+    def changeEvent(self, event: Any) -> None:
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            # napari only orphans a closed dock, whose megabytes would wait for a full collection.
+            QTimer.singleShot(0, gc.collect)
+        super().changeEvent(event)
 
     def build(self, name: str) -> Any:
         return resolve_name(f"tomoloop.gui.pages.{(PAGES | OTHER_TASKS)[name]}")(self.workspace)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tomoloop.errors import TomoloopError
 from tomoloop.events import Job, Notice, Progress
 from tomoloop.geometry import Region, Shape, Vector, as_shape
 from tomoloop.io.arrays import Voxels
@@ -14,7 +13,7 @@ from tomoloop.io.project.paint import Paint
 from tomoloop.io.project.supervision import supervision
 from tomoloop.io.training_sets import MAIN, Example
 from tomoloop.settings import ExtractSettings
-from tomoloop.tasks.flavours import check_flavours
+from tomoloop.tasks.flavours import matched
 from tomoloop.tasks.segment import boxes
 from tomoloop.tasks.segment.examples import in_memory
 from tomoloop.tasks.tomogram import Tomogram, common_voxel_size
@@ -50,17 +49,19 @@ class Annotations:
         self._also = list(also)
         self._tomograms: dict[str, dict[str, Tomogram]] = {}
         self._examples: dict[object, Example | None] = {}
-        self._checked: set[str] = set()
+        self._unsaid: list[Notice] = []
         self._covers: dict[object, list[Region]] = {}
 
     def flavours(self, entry: TomogramEntry) -> dict[str, Tomogram]:
         key = _source_key(entry)
         if key not in self._tomograms:
             volumes = {name: self.project.volume(entry, name) for name in (MAIN, *entry.flavours)}
-            self._tomograms[key] = {
+            flavours = {
                 name: Tomogram(volume, entry.corrections).at(self.voxel_size)
                 for name, volume in volumes.items()
             }
+            self._tomograms[key], notices = matched(flavours)
+            self._unsaid += notices
         return self._tomograms[key]
 
     def examples(self) -> Job[list[Example]]:
@@ -69,9 +70,8 @@ class Annotations:
         examples: dict[object, Example | None] = {}
         for number, entry in enumerate(entries):
             flavours, paint = self.flavours(entry), self.project.paint(entry)
-            if _source_key(entry) not in self._checked:
-                yield from _warnings(flavours)
-                self._checked.add(_source_key(entry))
+            while self._unsaid:
+                yield self._unsaid.pop(0)
             masks = {feature.name: supervision(paint, entry.boxes, feature) for feature in features}
             windows = yield from self._windows(entry, flavours[MAIN], paint, masks)
             for index, window in enumerate(windows):
@@ -136,14 +136,6 @@ def _window(region: Region, smallest: Shape, shape: Shape) -> Region:
     size = np.minimum(np.maximum(region.shape, smallest), shape)
     start = (np.add(region.start, region.stop) - size) // 2
     return Region.of(as_shape(size), start).moved_into(shape)
-
-
-def _warnings(flavours: Mapping[str, Tomogram]) -> Iterator[Notice]:
-    """A project cannot drop a flavour that fails the check, so that must not stop its training."""
-    try:
-        yield from check_flavours(flavours)
-    except TomoloopError as error:
-        yield Notice(str(error), warning=True)
 
 
 def _source_key(entry: TomogramEntry) -> str:

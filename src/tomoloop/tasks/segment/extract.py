@@ -20,7 +20,7 @@ from tomoloop.io.volume import Volume, require_same_shape
 from tomoloop.io.volumes import Source, find_volumes, open_source, require_distinct_names
 from tomoloop.settings import ExtractSettings
 from tomoloop.settings.base import flag
-from tomoloop.tasks.flavours import check_flavours
+from tomoloop.tasks.flavours import matched
 from tomoloop.tasks.segment import boxes
 from tomoloop.tasks.segment.annotations import Annotations, annotated_voxel_size
 from tomoloop.tasks.tomogram import Tomogram, common_voxel_size, upright, with_true_voxel_size
@@ -66,7 +66,8 @@ def extract(settings: ExtractSettings) -> Job[Path]:
                 )
             for flavour in flavours.values():
                 yield from flavour.notices()
-            yield from check_flavours(flavours)
+            flavours, notices = matched(flavours)
+            yield from notices
             if centres is None:
                 regions = yield from boxes.cover_supervised(
                     tomogram, masks, Region.of(tomogram.shape), size, settings.max_boxes
