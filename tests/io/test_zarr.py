@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import sys
@@ -13,6 +14,7 @@ from hypothesis.extra import numpy as npst
 
 import tomoloop
 from tomoloop import TomoloopError, read_volume
+from tomoloop.engine import parcels
 from tomoloop.io.labels import pair_labels
 from tomoloop.io.project import edits
 from tomoloop.io.project.folder import Project
@@ -87,6 +89,16 @@ def test_each_chunk_is_read_once_and_only_when_wanted(tmp_path, save_zarr, monke
     assert list(reads.values()) == [1] * 8
     (path / "0/1/0/0").unlink()
     assert not read_volume(path).data[17, :16, :16].any()
+
+
+def test_another_process_is_sent_the_name_and_no_voxels(tmp_path, save_zarr, rng):
+    values = rng.random((20, 99, 99), "f")
+    save_zarr(tmp_path / "a.zarr", values)
+    data = read_volume(tmp_path / "a.zarr").data
+    assert np.array_equal(data[3], values[3])
+    parcels.pack(data, packed := io.BytesIO())
+    assert packed.tell() < values.nbytes / 20
+    assert np.array_equal(parcels.unpack(io.BytesIO(packed.getvalue()))[...], values)
 
 
 def test_turning_does_not_load_it(tmp_path, save_zarr):

@@ -79,6 +79,14 @@ def test_a_student_learns_from_teachers_on_any_intensity_scale(seen, unseen):
     assert found.std() == pytest.approx(unseen.clean.std(), rel=0.25)
 
 
+def test_training_on_unlike_voxel_sizes_is_pointed_out(seen, save, heard):
+    for name, size in (("a", 10), ("b", 10), ("c", 20)):
+        for half in ("even", "odd"):
+            save(f"{half}/{name}.mrc", getattr(seen, half), size)
+    tomoloop.train_denoiser("even", "odd", on_event=heard, **BRIEF)
+    assert re.findall(r"(\w+) stays at its own (\d+)", heard.text) == [("c", "20")]
+
+
 def test_the_result_keeps_the_grid_and_the_intensity_scale(n2n, unseen, save, heard):
     plain = denoised(n2n.weights, unseen.tomogram[:37, :75, :51])
     source = save("TS 1.mrc", unseen.tomogram[:37, :75, :51] * 250 + 9000, 13, origin=(1, 2, 3))

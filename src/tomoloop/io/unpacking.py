@@ -54,6 +54,10 @@ class Unpacked(Lazy):
         """Still mapped, so that turning a volume does not load it."""
         return np.array(self[...], dtype, copy=copy)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process unpacks for itself."""
+        return Unpacked, (self._path, self.shape, self.dtype, self._block, self._read)
+
     def _map(self) -> None:
         require_room(self._path, self.size * self.dtype.itemsize)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

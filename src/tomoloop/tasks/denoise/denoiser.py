@@ -32,7 +32,6 @@ from tomoloop.tasks.model import Model, require_finite
 from tomoloop.tasks.tomogram import with_true_voxel_size
 
 EASYMODE_TILE = (160, 160, 160)
-OTHER_SCALE = 0.15
 
 
 @dataclass(frozen=True)
@@ -161,13 +160,8 @@ class Denoiser:
         yield from self.on_the_scale_of(maps).run(maps, store, name)
 
     def _notices(self, maps: Maps) -> Job[None]:
-        card, own = self.model.card, maps.volume.voxel_size
         yield from maps.notices()
         if len(maps.tomograms) == 2:
             yield from maps.check_halves()
-        if card.method and card.apix and own and abs(own[2] / card.apix - 1) > OTHER_SCALE:
-            yield Notice(
-                f"{maps.volume.name} is denoised at its own {own[2]:.4g} Å, while {card.title} was "
-                f"trained at {card.apix:.4g} Å. A model for this voxel size would do better.",
-                warning=True,
-            )
+        if self.model.card.method:
+            yield from maps.other_scale(self.model.card)

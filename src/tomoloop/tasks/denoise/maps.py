@@ -14,6 +14,7 @@ from tomoloop.engine.tiling import read_padded
 from tomoloop.errors import TomoloopError
 from tomoloop.events import Notice
 from tomoloop.geometry import Region, Shape
+from tomoloop.io.models import ModelCard
 from tomoloop.io.volume import Volume, require_same_shape
 from tomoloop.ops import optics
 from tomoloop.ops.normalise import SAMPLE_SLICES
@@ -23,6 +24,7 @@ from tomoloop.settings.denoising import Microscope
 from tomoloop.tasks.tomogram import Tomogram
 
 SAME_NOISE, SHARED_NOISE = 0.95, 0.6  # correlations of the finest detail
+OTHER_SCALE = 0.15
 BIN = 4
 SIGNIFICANT = 3.0  # standard errors
 
@@ -83,6 +85,15 @@ class Maps:
     def notices(self) -> Iterator[Notice]:
         for tomogram in self.tomograms:
             yield from tomogram.notices()
+
+    def other_scale(self, card: ModelCard) -> Iterator[Notice]:
+        own = self.volume.voxel_size
+        if card.apix and own and abs(own[2] / card.apix - 1) > OTHER_SCALE:
+            yield Notice(
+                f"{self.volume.name} stays at its own {own[2]:.4g} Å, while {card.title} is "
+                f"trained at {card.apix:.4g} Å. A model for this size alone would do better.",
+                warning=True,
+            )
 
     def planes(self) -> Tensor:
         """(maps, slices, y, x): a sample of the slices."""

@@ -46,6 +46,8 @@ def denoiser_trainer(settings: DenoiserSettings) -> Job[Trainer[Any]]:
         else None
     )
     model = _model(settings, device, parent, opened, method=settings.method, ctf=ctf)
+    for maps in opened:
+        yield from maps.other_scale(model.card)
     return (yield from _trainer(model, settings, device, recordings))
 
 
