@@ -77,7 +77,7 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
     work = fresh("peer")
     new_model(work, "full", "unet-membrain-groupnorm", "global_mad")
 
-    def compare(shape: Shape, tta: int) -> float:
+    def compare(shape: Shape, tta: int) -> np.ndarray:
         data = write_repeated(work / "tomogram.mrc", tomogram, shape)
         (theirs, ours), agreement = both(work, work / "full.h5", data, "--tta", tta)
         costs = "; ".join(
@@ -91,23 +91,26 @@ def speed(tomogram: np.ndarray, labels: np.ndarray) -> None:
             f"{ratios} ({costs}; {agreement})",
             "≥ 2.5x, ≤ 60%",
         )
-        return theirs.seconds
+        return np.array([theirs.seconds, ours.seconds])
 
     compare((45, 101, 83), 2)
-    # These take one and two of easymode's default tiles, and the usual size takes 64.
-    one, two = compare((128, 224, 224), 1), compare((128, 224, 352), 1)
-    their_seconds = one + 63 * (two - one)
+    # These take one and four of easymode's default tiles, and the usual size takes 64.
+    one, four = compare((128, 224, 224), 1), compare((128, 352, 352), 1)
+    their_tile, our_tile = (four - one) / 3
+    each = f"{their_tile / our_tile:.1f}x ({their_tile:.1f} s against our {our_tile:.1f} s)"
+    report("each further tile", each, "≥ 2.5x")
+    their_seconds = one[0] + 63 * their_tile
     tomoloop.extract(tomoloop.Volume(tomogram, 10), labels, work / "set", classes="1=membrane")
     model = tomoloop.train(work / "set", title="model", output=work / "model", epochs=1).weights
     data = write_repeated(work / "usual.mrc", tomogram, USUAL)
     seconds = measure(
         *TOMOLOOP, "segment", "--model", model, "--data", data, "--output", work
     ).seconds
-    times = f"{seconds:.1f} s against {their_seconds:.0f} s, from {two - one:.1f} s a tile"
+    times = f"{seconds:.1f} s against {their_seconds:.0f} s"
     report(
         "our default network over easymode's", f"{their_seconds / seconds:.0f}x ({times})", "≥ 100x"
     )
-    ours, theirs = math.prod(USUAL) / seconds / 1e6, 160 * 256 * 256 / (two - one) / 1e6
+    ours, theirs = math.prod(USUAL) / seconds / 1e6, 160 * 256 * 256 / their_tile / 1e6
     rates = f"{ours:.1f} against {theirs:.2f} Mvoxel/s"
     report("the same, if easymode's tiles did not overlap", f"{ours / theirs:.0f}x ({rates})")
 

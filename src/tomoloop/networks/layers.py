@@ -31,7 +31,7 @@ class NormedConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv = self.conv
-        if _suits_onednn(conv, x):
+        if suits_onednn(conv, x):
             where = conv.padding, conv.stride, conv.dilation, conv.groups
             x = torch.mkldnn_convolution(x, conv.weight, conv.bias, *where)
         else:
@@ -46,7 +46,7 @@ class NormedConv(nn.Module):
             self.norm = nn.Identity()
 
 
-def _suits_onednn(conv: Any, x: Tensor) -> bool:
+def suits_onednn(conv: Any, x: Tensor) -> bool:
     """torch judges a single volume's size without its last axis, and takes a slow way if thin."""
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     predicts = not (conv.weight.requires_grad or conv.transposed or torch.compiler.is_compiling())

@@ -1,5 +1,6 @@
 """The residual U-Net of easymode's segmentation models and denoisers, as one family."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -8,17 +9,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tomoloop.geometry import Region, as_shape
-from tomoloop.networks.layers import NormedConv
+from tomoloop.networks import blockwise
+from tomoloop.networks.layers import NormedConv, suits_onednn
 from tomoloop.settings.networks import ResidualSpec
 
 GROUPS, EPSILON = 8, 1e-3
 CACHED = 2**20  # values that fit in a processor's cache
 
 
-def unit(conv: nn.Conv3d | nn.ConvTranspose3d, norm: str) -> NormedConv:
-    if norm == "group":
-        return NormedConv(conv, GroupNorm(GROUPS, conv.out_channels, EPSILON))
-    return NormedConv(conv, nn.BatchNorm3d(conv.out_channels, EPSILON))
+class Unit(NormedConv):
+    def __init__(self, conv: nn.Conv3d | nn.ConvTranspose3d, norm: str) -> None:
+        kind = partial(GroupNorm, GROUPS) if norm == "group" else nn.BatchNorm3d
+        super().__init__(conv, kind(conv.out_channels, EPSILON))
+
+    def forward(self, x: Tensor, *more: Tensor, spent: bool = False) -> Tensor:
+        """`more` holds further channels. If `x` is `spent`, it may be overwritten."""
+        if suits_onednn(self.conv, x) and blockwise.pays(self.conv, x):
+            result: Tensor = self.norm(blockwise.convolve(self.conv, (x, *more), spent))
+            return result
+        if self.conv.stride[0] > 1 and not self.conv.transposed:
+            # Keras pads after an even axis, where torch would pad before it.
+            x = functional.pad(x, (0, 1) * 3)
+        return super().forward(torch.cat([x, *more], dim=1) if more else x)
 
 
 class GroupNorm(nn.GroupNorm):
@@ -46,24 +58,23 @@ class GroupNorm(nn.GroupNorm):
 class Stage(nn.Module):
     """One level of the encoder or decoder: a change of resolution, then a residual block."""
 
-    def __init__(self, entry: NormedConv | None, channels: int, width: int, norm: str) -> None:
+    def __init__(self, entry: Unit | None, channels: int, width: int, norm: str) -> None:
         super().__init__()
         self.entry = entry
-        self.first = unit(nn.Conv3d(channels, width, 3, padding=1, bias=False), norm)
-        self.second = unit(nn.Conv3d(width, width, 3, padding=1, bias=False), norm)
+        self.first = Unit(nn.Conv3d(channels, width, 3, padding=1, bias=False), norm)
+        self.second = Unit(nn.Conv3d(width, width, 3, padding=1, bias=False), norm)
         self.shortcut = (
-            None if channels == width else unit(nn.Conv3d(channels, width, 1, bias=False), norm)
+            None if channels == width else Unit(nn.Conv3d(channels, width, 1, bias=False), norm)
         )
 
     def forward(self, x: Tensor, skips: list[Tensor] | None = None) -> Tensor:
-        if self.entry is not None and skips is not None:
-            x = torch.cat([self.entry(x).relu_(), skips.pop()], dim=1)
-        elif self.entry is not None:
-            # Keras pads after an even axis, where torch would pad before it.
-            x = self.entry(functional.pad(x, (0, 1) * 3)).relu_()
-        y = self.first(x).relu_()
-        x = x if self.shortcut is None else self.shortcut(x)
-        result: Tensor = self.second(y).add_(x).relu_()
+        parts = [x if self.entry is None else self.entry(x).relu_()]
+        if skips:
+            parts.append(skips.pop())
+        y = self.first(*parts).relu_()
+        x = parts[0] if self.shortcut is None else self.shortcut(*parts, spent=len(parts) > 1)
+        del parts
+        result: Tensor = self.second(y, spent=True).add_(x).relu_()
         return result
 
 
@@ -75,10 +86,10 @@ class ResidualUNet(nn.Module):
         self.spec, widths, norm = spec, spec.widths, spec.norm
         self.multiple = as_shape([2 ** (len(widths) - 1)] * 3)
         steps = list(pairwise(widths))
-        downs = [Stage(unit(nn.Conv3d(a, b, 3, 2, bias=False), norm), b, b, norm) for a, b in steps]
+        downs = [Stage(Unit(nn.Conv3d(a, b, 3, 2, bias=False), norm), b, b, norm) for a, b in steps]
         self.encoders = nn.ModuleList([Stage(None, 1, widths[0], norm), *downs])
         self.decoders = nn.ModuleList(
-            Stage(unit(nn.ConvTranspose3d(b, a, 2, 2, bias=False), norm), 2 * a, a, norm)
+            Stage(Unit(nn.ConvTranspose3d(b, a, 2, 2, bias=False), norm), 2 * a, a, norm)
             for a, b in reversed(steps)
         )
         self.head = nn.Conv3d(widths[0], spec.out_channels, 1, bias=not spec.denoiser)
