@@ -8,13 +8,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import napari
 import numpy as np
 from common import TRAINING_SEED, dice, five_slices, fresh, new_project, report, write_repeated
 from qtpy.QtCore import QEventLoop, Qt, QTimer
+from scipy import ndimage
 
 import tomoloop
+from tomoloop.events import Event, Preview, Step
+from tomoloop.gui.jobs import JobThread
 from tomoloop.gui.state import TASK
 from tomoloop.simulate import Simulation
 
@@ -73,7 +77,7 @@ def train(panel: Any, simulation: Simulation, what: str, minutes: float) -> None
 
     def watch(event: Any) -> None:
         show(event)
-        if isinstance(event, tomoloop.events.Preview):
+        if isinstance(event, Preview):
             refreshes.append(time.perf_counter())
             by_part[event.start].append(refreshes[-1])
             found = workspace.results.overlays["membrane"][middle] >= 64
@@ -82,43 +86,48 @@ def train(panel: Any, simulation: Simulation, what: str, minutes: float) -> None
 
     workspace.results.add_preview = watch
     pressed = time.perf_counter()
-    page.train.click()
-    gaps = spin(lambda: not workspace.training.running)
+    with patch.object(JobThread, "_report", autospec=True, side_effect=JobThread._report) as sent:
+        page.train.click()
+        gaps = spin(lambda: not workspace.training.running)
+    watched = [call.args[1] for call in sent.call_args_list if isinstance(call.args[1], Step)]
     workspace.results.add_preview = show
     assert not workspace.state.error, workspace.state.error
     first = f"{useful[0] - pressed:.1f} s" if useful else "never"
     report(f"from Train to an overlay with Dice 0.7 on the whole slice, {what}", first, "≤ 15 s")
-    report(f"longest wait between refreshes, {what}", f"{np.diff(refreshes).max():.1f} s", "≤ 3 s")
+    report(f"longest wait between refreshes, {what}", f"{np.diff(refreshes).max():.2f} s", "≤ 3 s")
     slowest = max(np.diff(times).max(initial=0) for times in by_part.values())
     report(f"longest wait of any one part of the view, {what}", f"{slowest:.1f} s")
     report_waits(f"training, {what}", gaps)
-    watched, started = workspace.training.step.number, time.perf_counter()
+    started = time.perf_counter()
     report_waits(f"predicting, {what}", spin(lambda: not workspace.state.jobs[TASK]))
     report(f"segmenting, {what}", f"{time.perf_counter() - started:.1f} s")
-    for probed, beside in ((False, "without a viewer"), (True, "with only this script's timer")):
-        plain = plain_steps(workspace.state.project.folder, minutes, probed)
-        cost = f"{1 - watched / plain:.1%} ({watched} steps, against {plain} {beside})"
-        report(f"throughput lost to plots and previews, {what}", cost, "" if probed else "≤ 5%")
+    plain = plain_steps(workspace.state.project.folder, minutes)
+    fewer = f"{1 - len(watched) / len(plain):.1%} ({len(watched)} against {len(plain)})"
+    report(f"fewer steps than without a viewer, {what}", fewer, "≤ 5%")
+    extra = f"{delayed(watched) - delayed(plain):.1%} ({delayed(plain):.1%} is lost without it too)"
+    report(f"time lost in the steps that the viewer delays, {what}", extra, "≤ 5%")
 
 
-def plain_steps(project: Path, minutes: float, probed: bool) -> int:
-    """If `probed`, the timer that measures the event loop runs, as it does beside the viewer."""
-    options = {"title": "plain", "minutes": minutes, "steps_per_epoch": 50}
-    events: list[Any] = []
+def delayed(steps: list[Step]) -> float:
+    """The share of the time by which steps exceed their neighbours' median.
+
+    The machine's speed drifts by more than 5% between two runs. This cancels that, but is blind to
+    a cost that most steps bear.
+    """
+    seconds = np.diff([step.elapsed for step in steps])
+    return 1 - ndimage.median_filter(seconds, 31).sum() / seconds.sum()
+
+
+def plain_steps(project: Path, minutes: float) -> list[Step]:
+    options = {"title": "plain", "output": fresh("plain"), "steps_per_epoch": 50}
+    events: list[Event] = []
     # A thread keeps its OpenMP workers for as long as it lives. Once there are more of them than
     # cores, they sleep between operations, and every later run in this process is 40% slower.
     with ThreadPoolExecutor(1) as thread:
-        run = thread.submit(
-            tomoloop.train,
-            project=project,
-            output=fresh("plain"),
-            on_event=events.append,
-            **options,
-        )
-        if probed:
-            spin(run.done)
-        run.result()
-    return sum(isinstance(event, tomoloop.events.Step) for event in events)
+        thread.submit(
+            tomoloop.train, project=project, minutes=minutes, on_event=events.append, **options
+        ).result()
+    return [event for event in events if isinstance(event, Step)]
 
 
 def report_opening() -> None:
@@ -143,7 +152,7 @@ def main() -> None:
     panel.open([project.folder])
     viewer.dims.set_current_step(0, 40)  # Not one of the painted slices.
     spin(lambda: False, 1)
-    train(panel, simulation, "96x256x256", 0.6)
+    train(panel, simulation, "96x256x256", 1)
 
     started = time.perf_counter()
     panel.open([large])
@@ -159,7 +168,7 @@ def main() -> None:
     report("saving that stroke", f"{(time.perf_counter() - started) * 1000:.0f} ms")
     for _ in range(50):
         layer.undo()
-    train(panel, simulation, "500x1024x1024", 0.6)
+    train(panel, simulation, "500x1024x1024", 1)
     viewer.close()
 
 

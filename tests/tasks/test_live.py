@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from tomoloop.io.project import edits
 from tomoloop.io.project.folder import Project
 from tomoloop.io.training_sets import read_set
 from tomoloop.settings import PredictSettings, TrainSettings
+from tomoloop.tasks import live as watching
 from tomoloop.tasks.segment import live
 from tomoloop.tasks.segment.annotations import Annotations
 from tomoloop.tasks.segment.predict import segment_view
@@ -123,3 +126,24 @@ def test_a_box_that_was_left_unpainted_is_pointed_out(project, model, seen, hear
     assert ("seen", z, "at odds with the labels") in [
         (one.tomogram, one.centre[0], one.reason) for one in found
     ]
+
+
+@pytest.mark.parametrize("edge", [256, 1024])
+def test_previews_keep_coming_and_reach_every_part_on_a_simulated_clock(edge, monkeypatch):
+    clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(watching, "time", clock)
+
+    def predict(part):
+        clock.now += 0.035
+        return {}
+
+    previews, view = watching._Previews(lambda _: predict), View("a", Region.of((1, edge, edge)))
+    arrivals, late_parts = [], set()
+    for step in range(20, 3000):
+        clock.now += 0.05
+        for preview in previews.refresh(view, step):
+            arrivals.append(clock.now)
+            late_parts |= {preview.start} if step > 2000 else set()
+    assert np.diff(arrivals).max() < 3
+    assert len(late_parts) == (edge // 256) ** 2
+    assert 0.035 * len(arrivals) < 0.04 * (clock.now - 100)

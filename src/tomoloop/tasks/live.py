@@ -83,7 +83,9 @@ class _Previews:
             self.view, self.step_of = view, dict.fromkeys(parts, 0)
         stale = [part for part, last in self.step_of.items() if last != step]
         cost = self.last_end - self.last_start
-        due = self.last_start + max(PREVIEW_SECONDS, (cost - FILL_BUDGET) / MOST_FOR_PREVIEWS)
+        # Counted from one refresh's arrival to the next, so a long one starts early.
+        ahead = self._budget(stale[0], step) if len(stale) > 1 else PREVIEW_BUDGET
+        due = self.last_end + max(PREVIEW_SECONDS - ahead, (cost - FILL_BUDGET) / MOST_FOR_PREVIEWS)
         if 0 in self.step_of.values():
             # Fill a new view at once, but leave half of the time to training.
             due = min(due, self.last_end + cost)
@@ -100,15 +102,17 @@ class _Previews:
             self.last_end = time.monotonic()
             yield from previews
 
+    def _budget(self, part: Region, step: int) -> float:
+        return FILL_BUDGET if OUTDATED * self.step_of[part] <= step else PREVIEW_BUDGET
+
     def _predict(
         self, view: View, parts: list[Region], step: int, final: bool
     ) -> Iterator[Preview]:
         assert self.previewer
         predict = self.previewer(view.tomogram)
         for part in parts:
-            urgent = OUTDATED * self.step_of[part] <= step
-            budget = FILL_BUDGET if urgent else PREVIEW_BUDGET
-            if part != parts[0] and not final and time.monotonic() > self.last_start + budget:
+            late = time.monotonic() > self.last_start + self._budget(part, step)
+            if late and part != parts[0] and not final:
                 return
             yield Preview(view.tomogram, part.start, predict(part))
             del self.step_of[part]
