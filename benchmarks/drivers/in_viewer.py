@@ -40,6 +40,10 @@ def main(feature: str, given: dict[str, Any]) -> float:
             layer.paint((viewer.dims.current_step[0], 100, x), 1)
         state.project.save_paint()
 
+    def evaluate() -> None:
+        workspace.review._summarised = None  # Opening the project has already done it once.
+        workspace.review.summarise()
+
     def open_project() -> None:
         panel.open([Path(given["project"])])
         viewer.screenshot(flash=False)
@@ -50,7 +54,7 @@ def main(feature: str, given: dict[str, Any]) -> float:
         "extract": lambda: workspace.importer.export_set(output),
         "train": train,
         "segment": results.predict,
-        "evaluate": lambda: panel.show_page("Review"),
+        "evaluate": evaluate,
         "pick": lambda: workspace.picker.export(output, {}),
         "denoise": lambda: workspace.denoising.denoise(False),
         "suggest": workspace.annotator.suggest,

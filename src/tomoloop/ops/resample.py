@@ -15,6 +15,7 @@ from tomoloop.geometry import Region, Shape, Vector, as_shape
 
 # Headers round voxel sizes, and a network does not notice so small a change of scale.
 SAME_SCALE = 0.01
+BAND = 16  # rows of a matrix that are applied together
 
 # The splines are scikit-image's `resize` of orders 1 and 3, which easymode's models were made with.
 Kernel = Literal["linear", "cubic", "linear spline", "cubic spline"]
@@ -48,17 +49,12 @@ class Resampler:
         """A region of the target as (channels, z, y, x). The source is read in slabs."""
         if self.source == self.target:
             return read_source(region)
-        along_z, along_y, along_x = (self._weights(axis, region)[1] for axis in range(3))
-        slabs = []
-        for slab in self.needed(region).slabs():
-            values = read_source(slab)
-            if along_x is not None:
-                values = values @ along_x.to(values).T
-            slabs.append(values if along_y is None else along_y.to(values) @ values)
-        values = torch.cat(slabs, dim=1)
-        if along_z is None:
-            return values
-        return (along_z.to(values) @ values.flatten(2)).unflatten(2, values.shape[2:])
+        along_z, along_y, along_x = (_bands(self._weights(axis, region)[1]) for axis in range(3))
+        slabs = [
+            _mix(_mix(read_source(slab), along_x, 3), along_y, 2)
+            for slab in self.needed(region).slabs()
+        ]
+        return _mix(torch.cat(slabs, dim=1) if slabs[1:] else slabs[0], along_z, 1)
 
     def _weights(self, axis: int, region: Region) -> tuple[range, Tensor | None]:
         """The source indices along one axis, and the (target, source) matrix that mixes them."""
@@ -80,6 +76,30 @@ class Resampler:
         distance = np.abs(np.array(used) - centres[:, None]) / width
         weights = _catmull_rom(distance) if self.kernel == "cubic" else np.maximum(0, 1 - distance)
         return used, torch.from_numpy((weights / weights.sum(1, keepdims=True)).astype(np.float32))
+
+
+def _bands(weights: Tensor | None) -> list[tuple[int, Tensor]]:
+    """Runs of rows without the zeros beside them, each with its first column."""
+    bands = []
+    for rows in () if weights is None else weights.split(BAND):
+        first, last = rows.any(0).nonzero()[[0, -1], 0].tolist()
+        bands.append((first, rows[:, first : last + 1].contiguous()))
+    return bands
+
+
+def _mix(values: Tensor, bands: list[tuple[int, Tensor]], axis: int) -> Tensor:
+    if not bands:
+        return values
+    before, after = values.shape[:axis], values.shape[axis + 1 :]
+    lines = values.reshape(before.numel(), -1, after.numel())
+    result = values.new_empty(len(lines), sum(len(rows) for _, rows in bands), after.numel())
+    for place, (first, rows) in zip(result.split(BAND, 1), bands, strict=True):
+        part, rows = lines[:, first : first + rows.shape[1]], rows.to(values)
+        if after.numel() == 1:
+            torch.mm(part[..., 0], rows.T, out=place[..., 0])
+        else:
+            torch.bmm(rows.expand(len(part), -1, -1), part, out=place)
+    return result.view(*before, -1, *after)
 
 
 @lru_cache(8)
