@@ -8,6 +8,7 @@ from typing import Any
 
 import napari
 from qtpy.QtCore import QEventLoop, QTimer
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QFileDialog, QPushButton
 
 
@@ -41,7 +42,8 @@ def main(feature: str, given: dict[str, Any]) -> float:
         state.project.save_paint()
 
     def evaluate() -> None:
-        workspace.review._summarised = None  # Opening the project has already done it once.
+        open_project()  # This starts the scoring, whose results are kept.
+        panel.show_page("Review")
         workspace.review.summarise()
 
     def open_project() -> None:
@@ -63,12 +65,13 @@ def main(feature: str, given: dict[str, Any]) -> float:
     }
     if dock != "All steps":
         panel.page.use.control.import_run(Path(given["model"]))
-    elif feature != "open":
+    elif feature not in ("open", "evaluate"):
         open_project()
         results.options = workspace.denoising.options = given.get("options", {})
         state.edit_tomogram(apix=given.get("apix"))
         state.select(feature_name=given.get("feature"))
         workspace.picker.options = {"filament": True} if given.get("filament") else {}
+    QTest.qWait(500)  # Lets the jobs that follow from opening start.
     settle()
     started = time.perf_counter()
     actions[feature]()
