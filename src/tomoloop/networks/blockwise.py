@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from tomoloop.geometry import Region, as_shape
 
-LARGE = 2**22  # values in a result; below that, torch's own convolution is as fast
+LARGE = 2**22  # values in a result; a smaller one is computed at once
 PLANE = 2**18  # values in one slice of a block
 DEPTH = 4  # slices in a block
-FEW_CHANNELS = 16
+FEW_CHANNELS = 16  # With no more, Winograd's method has too few products to save.
 
 # Winograd's F(4, 3), as in Lavin and Gray (2016): from a kernel's three slices to six.
 SPREAD = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])

@@ -22,15 +22,18 @@ class Unit(NormedConv):
         kind = partial(GroupNorm, GROUPS) if norm == "group" else nn.BatchNorm3d
         super().__init__(conv, kind(conv.out_channels, EPSILON))
 
+    def in_blocks(self, x: Tensor) -> bool:
+        return suits_onednn(self.conv, x) and blockwise.pays(self.conv, x)
+
     def forward(self, x: Tensor, *more: Tensor, spent: bool = False) -> Tensor:
-        """`more` holds further channels. If `x` is `spent`, it may be overwritten."""
-        if suits_onednn(self.conv, x) and blockwise.pays(self.conv, x):
+        """In blocks, `more` may hold further channels, and a `spent` `x` may be overwritten."""
+        if self.in_blocks(x):
             result: Tensor = self.norm(blockwise.convolve(self.conv, (x, *more), spent))
             return result
         if self.conv.stride[0] > 1 and not self.conv.transposed:
             # Keras pads after an even axis, where torch would pad before it.
             x = functional.pad(x, (0, 1) * 3)
-        return super().forward(torch.cat([x, *more], dim=1) if more else x)
+        return super().forward(x)
 
 
 class GroupNorm(nn.GroupNorm):
@@ -71,6 +74,8 @@ class Stage(nn.Module):
         parts = [x if self.entry is None else self.entry(x).relu_()]
         if skips:
             parts.append(skips.pop())
+            if not self.first.in_blocks(parts[0]):
+                parts = [torch.cat(parts, dim=1)]
         y = self.first(*parts).relu_()
         x = parts[0] if self.shortcut is None else self.shortcut(*parts, spent=len(parts) > 1)
         del parts
